@@ -11,7 +11,7 @@ export interface Status {
     error: string | null;
     needs_restart: string[];
   };
-  redis: { up: boolean; error: string | null; processes: number } | null;
+  redis: { up: boolean; error: string | null; processes: number; eviction_policy: string | null } | null;
   workers: number;
   connections: number;
   waiting: number;

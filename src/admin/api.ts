@@ -3,6 +3,7 @@ import type { Config, Limit } from '../config/model.js';
 import { redactedConfig } from '../config/redact.js';
 import { unknownWord } from '../config/complaints.js';
 import type { Inquiry } from '../engine/balances.js';
+import { wrongKeysOf } from '../engine/key-guesses.js';
 import { IpAddress } from '../routing/address.js';
 import { consumerKey } from '../routing/keys.js';
 import type { Supervisor } from '../server/supervisor.js';
@@ -14,7 +15,18 @@ type Endpoint = (supervisor: Supervisor, query: URLSearchParams) => unknown;
 
 const counters =
   (reset: boolean): Endpoint =>
-  async ({ runner, running }, query) => ({ counters: await runner.inquire(inquiriesOf(query, running.config), reset) });
+  async ({ runner, running: { config } }, query) => {
+    const inquiries = inquiriesOf(query, config);
+    const ip = reset && IpAddress.parse(query.get('ip') ?? '')?.key(config.ipv6_prefix);
+    // An address that is reset may also try API keys again.
+    const wrongKeys = ip && config.consumers.size > 0 ? wrongKeysOf(ip) : undefined;
+    const limits = wrongKeys ? config.limits.filter(({ name }) => name === (query.get('limit') ?? name)) : [];
+    const balances = await runner.inquire(
+      [...inquiries, ...limits.map(({ name }) => ({ limit: name, key: wrongKeys! }))],
+      reset,
+    );
+    return { counters: balances.filter(({ key }) => key !== wrongKeys) };
+  };
 
 /** By path, then by method. Each gives the JSON to answer with. */
 export const API: Record<string, Record<string, Endpoint>> = {
@@ -44,7 +56,7 @@ export const API: Record<string, Record<string, Endpoint>> = {
 /** A header's, query's or cookie's value may be given as it is, in place of its digest. */
 function asCounted(key: string, { key: [part, more] }: Limit): string {
   const isDigested = !more && ['header', 'query', 'cookie'].includes(part!.source);
-  return isDigested && !/^(#|ip:)/.test(key) ? digest(key) : key;
+  return isDigested && !/^(#|ip:|wrong-keys:)/.test(key) ? digest(key) : key;
 }
 
 /** `limit` with `key` names one counter. `ip` or `consumer` names a client's counters, at one limit or at all. */

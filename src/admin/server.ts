@@ -1,5 +1,5 @@
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Socket } from 'node:net';
 import { Failure, messageOf } from '../base/errors.js';
 import { SECOND } from '../base/units.js';
 import type { Address } from '../config/schema/server.js';
@@ -11,7 +11,6 @@ import { assetAt } from './assets.js';
 import { guard, Rejection } from './guard.js';
 
 const PUBLIC = ['/metrics', '/healthz', '/readyz'];
-const MAX_CONNECTIONS = 500;
 const SAFE_HEADERS = {
   'Cache-Control': 'no-store',
   'Content-Security-Policy': "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'",
@@ -35,12 +34,21 @@ export class AdminServer {
   private readonly server: Server;
   private metrics: Promise<Metrics> | undefined;
 
-  constructor(private readonly supervisor: Supervisor) {
+  constructor(
+    private readonly supervisor: Supervisor,
+    maxConnections: number,
+  ) {
     this.server = createServer(
       { headersTimeout: 10 * SECOND, requestTimeout: 10 * SECOND },
       (req, res) => void this.serve(req, res),
     );
-    this.server.maxConnections = MAX_CONNECTIONS;
+    // The oldest connection makes room, so that nobody can keep the health checks out by holding them all.
+    const sockets = new Set<Socket>();
+    this.server.on('connection', (socket: Socket) => {
+      sockets.add(socket.on('close', () => sockets.delete(socket)));
+      const [oldest] = sockets;
+      if (sockets.size > maxConnections && sockets.delete(oldest!)) oldest!.destroy();
+    });
   }
 
   listen(address: Address): Promise<string> {

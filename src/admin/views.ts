@@ -19,7 +19,14 @@ export function statusOf(
     ready: isReady,
     uptime_s: Math.round(performance.now() / SECOND),
     config: configView(config!),
-    redis: redis ? { up: redis.isUp, error: redis.cause ?? null, processes: redis.processes } : null,
+    redis: redis
+      ? {
+          up: redis.isUp,
+          error: redis.cause ?? null,
+          processes: redis.processes,
+          eviction_policy: redis.evictionPolicy ?? null,
+        }
+      : null,
     workers: workers?.running ?? 1,
     connections,
     waiting,

@@ -1,4 +1,5 @@
 import { Failure, messageOf } from './errors.js';
+import { formatDuration } from './units.js';
 
 /** A request has a method and an answer does not. An id of 0 asks for no answer. */
 type Message =
@@ -6,6 +7,9 @@ type Message =
   | [id: number, method: null, error: string | undefined, result: unknown];
 
 type Methods<Api> = { [Name in keyof Api]: (...args: never[]) => unknown };
+
+/** The other process has not answered in time. */
+export class NoAnswer extends Failure {}
 
 /** Calls between two processes. What is sent in one turn of the event loop goes as one message, in order. */
 export class Channel<Far extends Methods<Far>> {
@@ -28,6 +32,21 @@ export class Channel<Far extends Methods<Far>> {
     if (this.isClosed) return Promise.reject(new Failure('the other process has ended'));
     this.post([++this.asked, method, args]);
     return new Promise((resolve, reject) => this.pending.set(this.asked, { resolve, reject }));
+  }
+
+  /** Like `ask`, but rejects with NoAnswer after `timeout`. */
+  askWithin<Name extends keyof Far & string>(
+    timeout: number,
+    method: Name,
+    ...args: Parameters<Far[Name]>
+  ): Promise<Awaited<ReturnType<Far[Name]>>> {
+    const answer = this.ask(method, ...args);
+    const id = this.asked;
+    const timer = setTimeout(() => {
+      this.pending.get(id)?.reject(new NoAnswer(`a worker did not answer within ${formatDuration(timeout)}`));
+      this.pending.delete(id);
+    }, timeout);
+    return answer.finally(() => clearTimeout(timer));
   }
 
   tell<Name extends keyof Far & string>(method: Name, ...args: Parameters<Far[Name]>): void {

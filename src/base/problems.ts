@@ -9,6 +9,7 @@ export const PROBLEMS = {
   method_not_allowed: [405, 'CONNECT is not supported.'],
   request_timeout: [408, 'The request arrived too slowly.'],
   body_too_large: [413, 'The request body is larger than this route allows.'],
+  expectation_failed: [417, 'The only expectation supported is 100-continue.'],
   rate_limited: [429, 'Too many requests.'],
   headers_too_large: [431, 'The request headers are too large.'],
   internal_error: [500, 'The gateway failed to handle this request.'],
@@ -19,12 +20,13 @@ export const PROBLEMS = {
   wait_too_long: [503, 'The service is busy, and this request could not start in time.'],
   upstream_paused: [503, 'The service has asked for a pause.'],
   upstream_down: [503, 'The service is down.'],
-  buffers_full: [503, 'The gateway has no room for this request body.'],
+  buffers_full: [503, 'The gateway has no room for this request.'],
   too_many_connections: [503, 'The gateway has too many open connections.'],
   limits_unavailable: [503, 'The limits cannot be checked.'],
   auth_unavailable: [503, 'The keys that verify tokens cannot be fetched.'],
   shutting_down: [503, 'The gateway is shutting down.'],
   upstream_timeout: [504, 'The service did not reply in time.'],
+  loop_detected: [508, 'This request has already passed through this gateway.'],
 } as const satisfies Record<string, readonly [status: number, detail: string]>;
 
 export type ProblemCode = keyof typeof PROBLEMS;

@@ -1,4 +1,7 @@
+import { mkdtempSync, rmSync } from 'node:fs';
 import { createServer } from 'node:http';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { formatDuration } from '../base/units.js';
 import type { ConfigText } from '../config/load.js';
@@ -17,7 +20,11 @@ export async function demo({ traffic }: { traffic?: boolean }): Promise<void> {
   const sample = fileSource(SAMPLE_CONFIG);
   const read = (): Promise<ConfigText> =>
     sample.read().then((file) => (traffic ? { ...file, text: file.text + FOR_TRAFFIC } : file));
-  const { urls, admin } = await serve({ ...sample, read }, { env: { ...process.env, SERVICE_URL: service } });
+  // Each demo starts with fresh counters, and leaves nothing behind.
+  const stateDir = mkdtempSync(join(tmpdir(), 'weir-demo-'));
+  process.on('exit', () => rmSync(stateDir, { recursive: true, force: true }));
+  const env = { ...process.env, SERVICE_URL: service };
+  const { urls, admin } = await serve({ ...sample, read }, { env, stateDir });
   if (traffic) {
     playTraffic(urls[0]!);
     return console.log(

@@ -2,6 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
 import { Failure, InputError } from '../base/errors.js';
+import { withoutPasswords } from '../base/secrets.js';
 import type { ExplainOptions } from './explain/command.js';
 import type { ReplayFlags } from './replay.js';
 import type { RunOptions } from './run.js';
@@ -83,7 +84,9 @@ try {
     process.exitCode = error.exitCode === 0 ? 0 : 2;
   } else if (error instanceof InputError || error instanceof Failure) {
     // A failed start may have left a listener open, so this does not wait for the event loop to empty.
-    process.stderr.write(`${error.message}\n`, () => process.exit(error instanceof InputError ? 2 : 1));
+    process.stderr.write(`${withoutPasswords(error.message)}\n`, () =>
+      process.exit(error instanceof InputError ? 2 : 1),
+    );
   } else {
     throw error;
   }

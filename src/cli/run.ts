@@ -1,10 +1,12 @@
+import { randomBytes } from 'node:crypto';
 import { AdminServer } from '../admin/server.js';
-import { InputError } from '../base/errors.js';
+import { InputError, messageOf } from '../base/errors.js';
 import { systemClock } from '../base/clock.js';
 import { plural } from '../base/text.js';
 import { parseDuration, SECOND } from '../base/units.js';
 import type { ParseOptions } from '../config/load.js';
 import { fileSource, type ConfigSource } from '../server/config-source.js';
+import { boundsFor } from '../server/resources.js';
 import { Supervisor } from '../server/supervisor.js';
 import { UrlSource } from '../server/url-source.js';
 import { openBacking } from '../stores/open.js';
@@ -34,19 +36,28 @@ function sourceOf(where: string, poll: string | undefined, stateDir = '.weir'): 
 export async function serve(source: ConfigSource, options: ParseOptions): Promise<{ urls: string[]; admin?: string }> {
   const log = createEventLog();
   const supervisor = new Supervisor(source, options, log);
+  const name = `weir-${randomBytes(6).toString('hex')}`;
   const urls = await supervisor.start(async (config) => {
-    if (config.workers > 1) return new (await import('../server/workers/pool.js')).WorkerPool(config, log);
+    if (config.workers > 1) return new (await import('../server/workers/pool.js')).WorkerPool(config, log, name);
     const { Gateway } = await import('../server/gateway.js');
     const backing = await openBacking(config, systemClock, log);
     try {
-      return new Gateway(config, backing, log);
+      return new Gateway(config, backing, log, name);
     } catch (error) {
       await backing.close();
       throw error;
     }
   });
   const { config, version } = supervisor.running;
-  const admin = config.admin ? await new AdminServer(supervisor).listen(config.admin.address) : undefined;
+  const { connections, shortage, adminConnections } = boundsFor(config);
+  if (shortage) {
+    log.warn({ connections }, `Weir takes ${plural(connections, 'connection')} in a process, as ${shortage}`);
+  }
+  const admin = await (
+    config.admin ? new AdminServer(supervisor, adminConnections).listen(config.admin.address) : undefined
+  )
+    // Counters that were restored must be saved again.
+    ?.catch((error: Error) => supervisor.runner.drain(0).then(() => Promise.reject(error)));
   obeySignals(supervisor, log);
   const where = `${urls.join(', ')}${admin ? `; admin on ${admin}` : ''}`;
   const sharing = config.redis ? 'Limits are shared through Redis' : 'With no redis set, limits are per instance';
@@ -61,10 +72,16 @@ function obeySignals(supervisor: Supervisor, log: EventLog): void {
     if (stoppingSince !== undefined) return performance.now() - stoppingSince > 500 ? process.exit(1) : undefined;
     stoppingSince = performance.now();
     log.info({ signal }, 'Draining; a second signal stops at once');
-    const cut = await supervisor.stop();
-    log.info({ cut }, cut > 0 ? `Stopped, cutting ${plural(cut, 'request')} at shutdown.timeout` : 'Stopped');
+    let status = 0;
+    try {
+      const cut = await supervisor.stop();
+      log.info({ cut }, cut > 0 ? `Stopped, cutting ${plural(cut, 'request')} at shutdown.timeout` : 'Stopped');
+    } catch (error) {
+      log.error({}, `Stopped with an error. ${messageOf(error)}`);
+      status = 1;
+    }
     await log.sink.close();
-    process.exit(0);
+    process.exit(status);
   };
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => void stop(signal));
   process.on('SIGHUP', () => void supervisor.reload('SIGHUP'));

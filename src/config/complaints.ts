@@ -1,4 +1,5 @@
 import { InputError } from '../base/errors.js';
+import { withoutPasswords } from '../base/secrets.js';
 import { listed, nearest } from '../base/text.js';
 
 export type Step = string | number;
@@ -24,19 +25,21 @@ export interface Complaint extends Partial<Place> {
 
 export class ConfigError extends InputError {
   override name = 'ConfigError';
+  readonly complaints: Complaint[];
 
   /** @param files those that the config names */
   constructor(
     readonly source: string,
-    readonly complaints: Complaint[],
+    complaints: Complaint[],
     readonly files: string[] = [],
   ) {
     super(complaints.map((complaint) => formatComplaint(source, complaint)).join('\n'));
+    this.complaints = complaints.map((complaint) => ({ ...complaint, message: withoutPasswords(complaint.message) }));
   }
 }
 
 export function formatComplaint(source: string, { line, column, setting, message }: Complaint): string {
-  return [line ? `${source}:${line}:${column}` : source, setting, message].filter(Boolean).join(': ');
+  return withoutPasswords([line ? `${source}:${line}:${column}` : source, setting, message].filter(Boolean).join(': '));
 }
 
 export function formatPath(path: readonly Step[]): string {

@@ -75,7 +75,7 @@ export class ConfigDocument {
         const pair = this.pairsOf(node).get(step);
         if (!pair) break;
         node = pair.value;
-        shown = part === 'value' && isScalar(node) && node.source ? node : pair.key;
+        shown = part === 'value' && isScalar(node) && (node.source || node.tag) ? node : pair.key;
       }
     }
     return this.placeOf(shown);

@@ -110,6 +110,11 @@ export function limitFromObject(data: object): Limit {
     : throwUnplaced(findings);
 }
 
+/** A limit that Weir keeps for itself. Its name has a space, so it cannot be that of a limit in the file. */
+export function builtInLimit(name: string, figures: object): Limit {
+  return { ...limitFromObject(figures), name, id: name.replaceAll(' ', ':') };
+}
+
 function throwUnplaced(findings: Finding[]): never {
   throw new ConfigError(
     'config',
@@ -123,6 +128,7 @@ function check(written: unknown, files: ConfigFiles, options: ParseOptions, find
   for (const finding of [...findingsOf(parsed.error?.issues ?? []), ...findUnknownNames(data)]) findings.push(finding);
   if (!parsed.success || findings.length > 0) return undefined;
   const config = resolveConfig(parsed.data, files, findings);
+  config.isEmbedded = options.isEmbedded ?? false;
   if (options.stateDir) config.state_dir = resolve(options.stateDir);
   return findings.length === 0 ? config : undefined;
 }

@@ -25,6 +25,8 @@ export interface Config extends Omit<
   routes: Route[];
   /** Certificates and other files that were read to make this config. */
   files: string[];
+  /** Whether it is for the middleware. */
+  isEmbedded: boolean;
 }
 
 export interface Listener {
@@ -42,7 +44,7 @@ export type Scope = LimitSettings['scope'];
 
 export interface Limit extends LimitSettings {
   name: string;
-  /** What its counters are kept under, from one config to the next. */
+  /** What its counters are kept under, from one config to the next. A LimitRegistry sets it before the config runs. */
   id: string;
   origin: Step[];
 }
@@ -62,6 +64,8 @@ export interface Route extends Pick<RouteSettings, 'host' | 'methods' | 'when' |
   limits: Limit[];
   deny: Clause[];
   auth: 'optional' | 'required';
+  /** Whether who the client has proved to be decides what it gets. */
+  isPersonal: boolean;
   cors: CorsSettings | undefined;
   cost: number;
   max_wait: number;

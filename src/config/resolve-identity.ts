@@ -4,6 +4,7 @@ import type { Finding } from './complaints.js';
 import type { ConfigFiles } from './files.js';
 import type { Config, Route } from './model.js';
 import type { FileSettings } from './schema/file.js';
+import type { HeaderEdits } from './schema/routes.js';
 
 /** `auth`, with the text of its public key in place of a file's name. */
 export function resolveAuth({ auth }: FileSettings, files: ConfigFiles, findings: Finding[]): Config['auth'] {
@@ -36,13 +37,18 @@ export function* identityMisfits({ auth, consumers, routes, limits }: Config): G
   if (locked) yield { path: [...locked.origin, 'auth'], message: 'nobody could pass; add consumers or auth.jwt' };
 }
 
+/** The names of the headers that are set from who the client has proved to be. */
+export function identityHeadersOf(...edits: (HeaderEdits | undefined)[]): string[] {
+  return edits
+    .flatMap((each) => [...(each ?? [])])
+    .filter(([, edit]) => edit && typeof edit === 'object' && ['consumer', 'client', 'jwt'].includes(edit.from.source))
+    .map(([name]) => name);
+}
+
 /** A header that one route sets from the identity is removed on all others, or a client could forge it there. */
 export function guardIdentityHeaders(routes: readonly Route[]): void {
-  const names = new Map<string, string>();
-  for (const [name, edit] of routes.flatMap((route) => [...route.request_headers])) {
-    const source = edit && typeof edit === 'object' ? edit.from.source : '';
-    if (['consumer', 'client', 'jwt'].includes(source)) names.set(name.toLowerCase(), name);
-  }
+  const written = routes.flatMap((route) => identityHeadersOf(route.request_headers));
+  const names = new Map(written.map((name) => [name.toLowerCase(), name]));
   if (names.size === 0) return;
   const removals = Array.from(names.values(), (name) => [name, null] as const);
   for (const route of routes) route.request_headers = new Map([...removals, ...route.request_headers]);

@@ -1,6 +1,7 @@
 import { digest } from '../base/text.js';
 import { unknownWord, type Finding, type Step } from './complaints.js';
 import type { Limit, Route, Upstream } from './model.js';
+import { identityHeadersOf } from './resolve-identity.js';
 import { fingerprint } from './schema/conditions.js';
 import type { KeyPart } from './schema/keys.js';
 import type { LimitSettings } from './schema/limits.js';
@@ -51,6 +52,9 @@ export class RouteResolver {
       limits: [...new Set([...inherited, ...this.limitsOf(own, name, origin)])],
       deny: [...(defaults.deny ?? []), ...(own.deny ?? [])],
       auth: settings.auth ?? 'optional',
+      isPersonal:
+        settings.auth === 'required' ||
+        [defaults, own].some((each) => identityHeadersOf(each.request_headers, each.response_headers).length > 0),
       cors: settings.cors || undefined,
       cost: settings.cost ?? 1,
       priority: settings.priority,

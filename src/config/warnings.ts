@@ -1,3 +1,4 @@
+import { LinearRegex } from '../base/linear-regex.js';
 import { segmentsOf, toWire } from '../base/paths.js';
 import { listed } from '../base/text.js';
 import { formatDuration } from '../base/units.js';
@@ -19,11 +20,16 @@ export function warningsOf(config: Config): Finding[] {
 function* unreachableRoutes(routes: readonly Route[]): Generator<Finding> {
   // Routes that tie on everything but file order, with the first to claim each method.
   const claims = new Map<string, Route>();
-  const catchAlls = routes.filter(({ pattern, methods, when }) => pattern.kind === 'regex' && !methods && !when);
+  const catchAlls = routes.flatMap((route) => {
+    const { pattern, methods, when } = route;
+    return pattern.kind === 'regex' && !methods && !when ? { route, regex: new LinearRegex(pattern.regex) } : [];
+  });
   for (const route of routes) {
     const rivals: (Route | undefined)[] = [];
     for (const host of route.host ?? ['']) {
-      const cover = catchAlls.find((other) => (other.host ?? ['']).includes(host) && covers(other, route));
+      const cover = catchAlls.find(
+        (other) => (other.route.host ?? ['']).includes(host) && covers(other.regex, route),
+      )?.route;
       for (const clause of route.when ?? [undefined]) {
         for (const method of route.methods ?? ['']) {
           const id = [host, shapeOf(route), clause && fingerprint(clause), method].join(' ');
@@ -46,10 +52,10 @@ function shapeOf({ pattern, strict_path }: Route): string {
 }
 
 /** Whether a regex route, which outranks every prefix, seems to match all that a prefix route does. */
-function covers({ pattern }: Route, route: Route): boolean {
-  if (pattern.kind !== 'regex' || route.pattern.kind !== 'path') return false;
+function covers(regex: LinearRegex, route: Route): boolean {
+  if (route.pattern.kind !== 'path') return false;
   const base = route.pattern.path.replace(/\/$/, '');
-  return [base || '/', `${base}/0`, `${base}/a-z/.~`].every((path) => pattern.regex.test(path));
+  return [base || '/', `${base}/0`, `${base}/a-z/.~`].every((path) => regex.test(path));
 }
 
 function* unused({ routes, limits, upstreams }: Config): Generator<Finding> {

@@ -16,6 +16,8 @@ export interface Answer {
 
 export interface Refusal {
   code: ProblemCode;
+  /** For the log alone. */
+  cause?: string;
   /** The names of the limits that refused. */
   policies?: string[];
   retryIn?: number;

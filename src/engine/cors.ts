@@ -34,7 +34,7 @@ export class Preflights {
     const method =
       request.method === 'OPTIONS' && request.header('origin') && request.header('access-control-request-method');
     if (!method) return undefined;
-    const toFollow = new Request({ ...head, method }, request.address);
+    const toFollow = new Request({ ...head, method }, request.origin);
     const matches = [this.lenient.match(toFollow), this.router.match(toFollow)];
     const usable = matches.filter((match) => match?.route.cors);
     return usable.find((match) => allowedOrigin(match!.route.cors as CorsSettings, request)) ?? usable[0];

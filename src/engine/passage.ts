@@ -1,4 +1,5 @@
 import { firstHeader, type RawHeaders } from '../base/headers.js';
+import { andThen } from '../base/maybe-promise.js';
 import type { ProblemCode } from '../base/problems.js';
 import type { Ranked } from '../base/ranked-set.js';
 import { MB } from '../base/units.js';
@@ -8,12 +9,13 @@ import { LANES } from '../protect/fair-queue.js';
 import type { Gate } from '../protect/gate.js';
 import { Ticket, type TicketHolder } from '../protect/ticket.js';
 import type { Candidate } from '../routing/candidates.js';
-import type { Proof } from '../routing/identifier.js';
+import { UNKNOWN_KEY, type Proof } from '../routing/identifier.js';
 import { clientKey, keyOf, type Routed } from '../routing/keys.js';
 import { Request, type RequestHead } from '../routing/request.js';
 import { Doubt } from '../routing/tokens.js';
 import { answerTo, type Answer, type Refusal } from './answers.js';
 import { failsAuth, refusalOf, turnIn, type Bill } from './bill.js';
+import { forbidCaching, varyByCredential } from './caching.js';
 import { addCorsHeaders, answerPreflight } from './cors.js';
 import type { Driver } from './driver.js';
 import type { Engine } from './engine.js';
@@ -60,7 +62,7 @@ export class Passage implements TicketHolder {
     private readonly driver: Driver,
   ) {
     const plan = (this.plan = engine.plan);
-    this.request = new Request(head, plan.addresses.of(head));
+    this.request = new Request(head, plan.addresses.originOf(head));
     this.ip = this.request.address.key(plan.config.ipv6_prefix);
     if (this.request.flaw) return;
     const preflighted = plan.preflights?.match(head, this.request);
@@ -84,7 +86,7 @@ export class Passage implements TicketHolder {
 
   start(): void {
     const { route, request } = this;
-    if (!route) return this.refuse({ code: request.flaw ?? 'no_route' });
+    if (!route) return this.refuse(request.flaw ?? { code: 'no_route' });
     if (this.isPreflight) {
       const answer = answerPreflight(route.cors!, request);
       return answer ? this.respond(answer) : this.refuse({ code: 'denied' });
@@ -94,16 +96,24 @@ export class Passage implements TicketHolder {
     if (route.max_body < Infinity && Number(request.header('content-length')) > route.max_body) {
       return this.refuse({ code: 'body_too_large' });
     }
-    const proof = request.identity ?? this.plan.identifier.identify(request);
-    if (proof instanceof Promise) void proof.then((proof) => this.admit(route, proof));
-    else this.admit(route, proof);
+    if (request.identity) return this.admit(route, request.identity, undefined);
+    const { identifier, guesses } = this.plan;
+    const apiKey = identifier.apiKeyOf(request);
+    if (!apiKey) return void andThen(identifier.checkToken(request), (proof) => this.admit(route, proof, undefined));
+    const owner = identifier.ownerOf(apiKey);
+    void andThen(guesses.bar(this.engine.store, this as Routed, apiKey, owner !== undefined), (bar) => {
+      if (owner && !bar) return this.admit(route, owner, undefined);
+      return andThen(identifier.checkToken(request), (proof) => this.admit(route, proof ?? UNKNOWN_KEY, bar));
+    });
   }
 
-  private admit(route: Route, proof: Proof): void {
+  /** @param bar the limits on wrong keys that its address has used up, if it has */
+  private admit(route: Route, proof: Proof, bar: Bill | undefined): void {
     if (this.decision) return;
     if (proof instanceof Doubt) this.doubt = proof;
     else this.request.identity = proof;
     if (this.doubt?.isOurs && route.auth === 'required') return this.refuse({ code: 'auth_unavailable', retryIn: 0 });
+    if (bar && failsAuth(this as Routed)) return this.billed(route, bar, false);
     const bill = this.plan.biller.bill(route, this as Routed);
     if (!Array.isArray(bill)) return this.refuse({ code: 'key_missing', policies: [bill.name] });
     const admitted = bill.length === 0 || this.engine.store.take(bill);
@@ -207,11 +217,13 @@ export class Passage implements TicketHolder {
   }
 
   /** Adds what the engine has to tell the client, to the upstream's reply or to Weir's own. */
-  addReplyHeaders(headers: RawHeaders): void {
+  addReplyHeaders(headers: RawHeaders, isProblem = this.refusal !== undefined): void {
     if (this.bill.length > 0) addLimitHeaders(headers, this.bill, this.plan.config.rate_limit_headers, this.waited);
     const { route } = this;
     if (route?.cors) addCorsHeaders(headers, route.cors, this.request);
     if (route) applyEdits(headers, route.response_headers, this as Routed);
+    if (isProblem) forbidCaching(headers);
+    else if (route?.isPersonal) varyByCredential(headers, this.plan.config);
   }
 
   /** The head of the upstream's reply has come. */

@@ -11,6 +11,7 @@ import { Router } from '../routing/router.js';
 import { Tokens } from '../routing/tokens.js';
 import { Biller } from './bill.js';
 import { Preflights } from './cors.js';
+import { KeyGuesses } from './key-guesses.js';
 
 /** A config compiled for deciding on requests. A request keeps the plan that it arrived under. */
 export class Plan {
@@ -19,6 +20,7 @@ export class Plan {
   readonly preflights: Preflights | undefined;
   readonly identifier: Identifier;
   readonly biller: Biller;
+  readonly guesses: KeyGuesses;
   private readonly denials = new Map<Route, Test>();
 
   constructor(
@@ -36,17 +38,18 @@ export class Plan {
     const isSame = isDeepStrictEqual(auth.jwt, tokens?.settings);
     this.identifier = new Identifier(config, isSame ? tokens : auth.jwt && new Tokens(auth.jwt, clock, log));
     this.biller = new Biller(config);
+    this.guesses = new KeyGuesses(config, this.biller, former?.guesses, clock);
     for (const route of routes) if (route.deny.length > 0) this.denials.set(route, compileCondition(route.deny));
   }
 
   /** Whether the other way of reading its path would put a request under other rules. */
   isAmbiguous(route: Route, request: Request): boolean {
     if (request.otherPath === undefined) return false;
-    const { method, address, authority } = request;
+    const { method, peer, scheme, origin, authority } = request;
     const headers = [...request.headers];
     removeHeaders(headers, (name) => name === 'host');
     if (authority) headers.push('Host', authority);
-    const other = new Request({ method, url: request.otherPath + request.search, headers, peer: address }, address);
+    const other = new Request({ method, url: request.otherPath + request.search, headers, peer, scheme }, origin);
     if (this.router.match(other)?.route !== route || this.denies(route, other)) return true;
     return route.limits.some((limit) => this.biller.appliesTo(limit, other) !== this.biller.appliesTo(limit, request));
   }

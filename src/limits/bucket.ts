@@ -31,8 +31,9 @@ export const bucket: Algorithm<BucketRule, BucketState> = {
   fresh: () => ({ level: 0, at: 0, interval: 0, capacity: 0, gaps: undefined }),
 
   assess(state, rule, charge, now) {
-    catchUp(state, rule, now);
     const { interval } = rule;
+    const isSameRule = state.interval === interval && state.capacity === rule.capacity;
+    const actualTime = isSameRule ? void drain(state, now) : convert(state, rule, now);
     // A cost above the capacity goes first and pays afterwards, which only a leaky bucket allows.
     const ahead = state.level + Math.min(charge.cost, rule.capacity) - rule.capacity;
     let untilPlace = (ahead - rule.queue) * interval;
@@ -40,7 +41,7 @@ export const bucket: Algorithm<BucketRule, BucketState> = {
     const untilFit = Math.max(untilPlace, ahead * interval - rule.maxWait);
     charge.fits = untilFit <= DUST * interval;
     if (charge.fits) charge.wait = ahead > DUST ? ahead * interval : 0;
-    else charge.wait = untilFit;
+    else charge.wait = actualTime ? actualTime(untilFit) : untilFit;
     report(state, charge);
   },
 
@@ -74,6 +75,8 @@ export const bucket: Algorithm<BucketRule, BucketState> = {
   },
 
   freshAt: (state) => state.at + state.level * state.interval,
+
+  shifted: (state, offset) => ({ ...state, at: state.at + offset, gaps: undefined }),
 };
 
 function drain(state: BucketState, now: number): void {
@@ -84,16 +87,20 @@ function drain(state: BucketState, now: number): void {
   if (state.gaps.length === 0) state.gaps = undefined;
 }
 
-function catchUp(state: BucketState, rule: BucketRule, now: number): void {
-  drain(state, now);
-  if (state.interval === rule.interval && state.capacity === rule.capacity) return;
-  // Under new figures, spent tokens stay spent as far as the bucket holds them, and waiters keep their turns.
+/**
+ * Reads a state that was written under other figures. Waiters keep their turns, and spent tokens stay spent until
+ * the faster of the two rates has earned them back. So while two configs share a bucket, the looser one is the bound.
+ * @returns how long it really takes to drain what would take a given time at the rule's own rate
+ */
+function convert(state: BucketState, rule: BucketRule, now: number): (time: number) => number {
+  const { interval } = rule;
+  const faster = state.level > 0 ? Math.min(state.interval, interval) : interval;
   const spent = Math.min(state.level, state.capacity);
-  const waitingTime = (state.level - spent) * state.interval;
-  state.level = Math.min(spent, rule.capacity) + waitingTime / rule.interval;
-  state.interval = rule.interval;
-  state.capacity = rule.capacity;
-  state.gaps = undefined;
+  const lastTurnIn = state.level > 0 ? (state.level - spent) * state.interval - Math.max(0, now - state.at) : 0;
+  const [waitingTime, drainingTime] = [Math.max(0, lastTurnIn), Math.max(0, -lastTurnIn)];
+  const level = Math.max(0, spent - drainingTime / faster) + waitingTime / interval;
+  Object.assign(state, { level, at: now, interval, capacity: rule.capacity, gaps: undefined });
+  return (time) => (time <= waitingTime ? time : waitingTime + ((time - waitingTime) * faster) / interval);
 }
 
 function gapsBefore(gaps: readonly Gap[], time: number): number {

@@ -4,6 +4,11 @@ import type { Rule } from '../config/rules.js';
 /** What a store needs to know of a limit. */
 export type Account = Pick<Limit, 'id' | 'name' | 'key' | 'dry_run' | 'max_keys' | 'scope' | 'lease' | 'shards'>;
 
+/** Without the rest of the limit, for another process or a file. */
+export function accountOf({ id, name, key, dry_run, max_keys, scope, lease, shards }: Account): Account {
+  return { id, name, key, dry_run, max_keys, scope, lease, shards };
+}
+
 /** One request's bill at one limit. A store writes its answer into it, and it is the receipt for a refund. */
 export class Charge<A extends Account = Account> {
   /** Whether this limit, taken alone, admits the request. */

@@ -9,6 +9,9 @@ export interface Store {
    */
   take(charges: readonly Charge[]): boolean | Promise<boolean>;
 
+  /** Answers as `take` would, and pays nothing. */
+  peek(charges: readonly Charge[]): boolean | Promise<boolean>;
+
   /** Undoes a paid charge, as far as that takes nothing from anyone else. This also ends a concurrency charge. */
   giveBack(charge: Charge): void;
 

@@ -84,7 +84,7 @@ export class MemoryLimiter implements Limiter {
 
   retryAfter(key: string, cost = 1): number {
     const charge = this.charge(this.atOnce, key, cost);
-    this.store.peek(charge);
+    this.store.peek([charge]);
     const [first] = this.lines.get(charge.key) ?? [];
     // Those in line go first, so it is no use asking before their time.
     return Math.max(charge.wait, first?.entry ? Math.max(1, first.entry.rank - this.clock.now()) : 0);

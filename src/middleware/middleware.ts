@@ -1,10 +1,11 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
 import { systemClock } from '../base/clock.js';
 import { silentLog, type Log } from '../base/log.js';
 import { configFromObject, parseConfig, readConfigFile } from '../config/load.js';
+import { identityHeadersOf } from '../config/resolve-identity.js';
 import { Engine } from '../engine/engine.js';
 import { openBacking } from '../stores/open.js';
-import { Visit } from './visit.js';
+import { LimitRegistry } from '../stores/registry/registry.js';
+import { Visit, type AppRequest, type AppResponse, type Host } from './visit.js';
 
 export interface MiddlewareOptions {
   /** For warnings, such as a missing `trusted_proxies`. A pino logger fits. By default they go to the console. */
@@ -13,15 +14,19 @@ export interface MiddlewareOptions {
 
 /** For Express, `app.use(weir)`; for node:http, `weir(req, res, () => handle(req, res))`. */
 export interface Middleware {
-  (req: IncomingMessage, res: ServerResponse, next: () => void): void;
+  (req: AppRequest, res: AppResponse, next: () => void): void;
   /** For Fastify: `app.addHook('onRequest', weir.fastify)`. */
-  readonly fastify: (
-    request: { raw: IncomingMessage },
-    reply: { raw: ServerResponse; code(status: number): unknown; send(body: Buffer): unknown },
-    done: () => void,
-  ) => void;
-  /** Refuses those still waiting, saves quotas and closes any connection to Redis. */
+  readonly fastify: (request: { raw: AppRequest }, reply: FastifyReply, done: () => void) => void;
+  /** Refuses those still waiting, saves quotas and closes any connection to Redis. Rejects if a save fails. */
   close(): Promise<void>;
+}
+
+interface FastifyReply {
+  raw: AppResponse;
+  getHeaders(): object;
+  removeHeader(name: string): unknown;
+  code(status: number): unknown;
+  send(body: Buffer): unknown;
 }
 
 const consoleLog: Log = {
@@ -44,7 +49,10 @@ export async function createMiddleware(
     typeof config === 'string'
       ? parseConfig(readConfigFile(config), options).config
       : configFromObject(config, options);
+  const registry = new LimitRegistry(systemClock, log);
+  const confirm = await registry.identify(checked, typeof config === 'string' ? config : 'config');
   const backing = await openBacking(checked, systemClock, log);
+  await confirm();
   const engine = new Engine(checked, {
     clock: systemClock,
     store: backing.store,
@@ -52,14 +60,23 @@ export async function createMiddleware(
     coordinatorFor: (scope) => backing.coordinatorFor(scope),
   });
 
-  const middleware = (req: IncomingMessage, res: ServerResponse, next: () => void): void => {
-    new Visit(engine, req, res, next, (status, body) => res.writeHead(status).end(body)).start();
+  const identityHeaders = checked.routes.flatMap((route) => identityHeadersOf(route.request_headers));
+  const removals = new Map(identityHeaders.map((name) => [name, null]));
+
+  const middleware = (req: AppRequest, res: AppResponse, next: () => void): void => {
+    const send: Host['send'] = (status, body) => {
+      res.statusCode = status;
+      res.end(body);
+    };
+    new Visit(engine, req, res, { next, headers: res, send }, removals).start();
   };
-  const fastify: Middleware['fastify'] = (request, reply, done) => {
-    new Visit(engine, request.raw, reply.raw, done, (status, body) => (reply.code(status), reply.send(body))).start();
+  const fastify: Middleware['fastify'] = (request, reply, next) => {
+    const send: Host['send'] = (status, body) => (reply.code(status), reply.send(body));
+    new Visit(engine, request.raw, reply.raw, { next, headers: reply, send }, removals).start();
   };
   const close = (): Promise<void> => {
     engine.closeAt(systemClock.now());
+    registry.close();
     return backing.close();
   };
   return Object.assign(middleware, { fastify, close });

@@ -1,5 +1,6 @@
 import { RankedSet, type Ranked } from '../base/ranked-set.js';
-import { Recent } from './recent.js';
+import { Recent } from '../base/recent.js';
+import { SECOND } from '../base/units.js';
 import type { Ticket } from './ticket.js';
 
 /** How far a client that has had less than its share may get ahead of those that have had theirs. */
@@ -28,7 +29,7 @@ export class Lane {
   /** The highest score at which anyone has been served. */
   private level = HEAD_START;
   private readonly flows = new Map<string, Flow>();
-  private readonly scores = new Recent();
+  private readonly scores = new Recent(5 * SECOND);
   /** Flows by their score now, and by their score once all their requests are served. */
   private readonly starts = new RankedSet<Flow>();
   private readonly ends = new RankedSet<Flow>();

@@ -50,7 +50,7 @@ export class Rehearsal {
       ? { consumer, tier: entry.tier ?? this.config.consumers.get(consumer)?.tier, claims: undefined }
       : undefined;
     const driver = new Replayed(this, entry.status, this.serviceTimeOf(entry), onDecided);
-    driver.passage = this.engine.passage({ method, url, headers, peer, identity }, driver);
+    driver.passage = this.engine.passage({ method, url, headers, peer, scheme: 'http', identity }, driver);
     this.tally.arrived(driver.passage, this.clock.now());
     driver.passage.start();
   }

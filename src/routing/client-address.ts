@@ -2,6 +2,7 @@ import { allHeaders, firstHeader } from '../base/headers.js';
 import type { Log } from '../base/log.js';
 import type { Config } from '../config/model.js';
 import { IpAddress } from './address.js';
+import type { Origin } from './forwarding.js';
 import type { RequestHead } from './request.js';
 
 const MOST_HOPS = 32;
@@ -9,7 +10,7 @@ const MOST_HOPS = 32;
 /** Finds the client's address, believing only what trusted proxies say of it. */
 export class ClientAddresses {
   /** In lower case. */
-  readonly header: string;
+  private readonly header: string;
   private hasWarned = false;
 
   constructor(
@@ -19,15 +20,20 @@ export class ClientAddresses {
     this.header = config.client_ip_header.toLowerCase();
   }
 
+  originOf(head: RequestHead): Origin {
+    const { peer, headers } = head;
+    const isTrusted = this.trusts(peer);
+    if (!isTrusted && !this.hasWarned && firstHeader(headers, this.header) !== undefined && peer.isPrivate) {
+      this.warn(peer);
+    }
+    return { address: isTrusted ? this.behindProxies(head) : peer, isTrusted, addressHeader: this.header };
+  }
+
   trusts(peer: IpAddress): boolean {
     return this.config.trusted_proxies.length > 0 && peer.isIn(this.config.trusted_proxies);
   }
 
-  of({ peer, headers }: RequestHead): IpAddress {
-    if (!this.trusts(peer)) {
-      if (!this.hasWarned && firstHeader(headers, this.header) !== undefined && peer.isPrivate) this.warn(peer);
-      return peer;
-    }
+  private behindProxies({ peer, headers }: RequestHead): IpAddress {
     let client = peer;
     for (const hop of allHeaders(headers, this.header).join(',').split(',').slice(-MOST_HOPS).reverse()) {
       const written = this.header === 'forwarded' ? (/(?:^|;)\s*for="?([^";]*)/i.exec(hop)?.[1] ?? 'unknown') : hop;

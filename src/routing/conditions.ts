@@ -1,3 +1,4 @@
+import { LinearRegex } from '../base/linear-regex.js';
 import type { Clause, ValueTest } from '../config/schema/conditions.js';
 import { PathPattern } from './path-pattern.js';
 import type { Request } from './request.js';
@@ -29,7 +30,8 @@ export function compileEntries(clause: Clause): Map<string, Test> {
     tests.set('path', (request) => patterns.some((pattern) => pattern.matches(request)));
   }
   for (const { source, name, test } of valueEntries(clause)) {
-    tests.set(`${source} ${name}`, (request) => passes(test, request.values(source, name)));
+    const passes = compileValueTest(test);
+    tests.set(`${source} ${name}`, (request) => passes(request.values(source, name)));
   }
   return tests;
 }
@@ -47,8 +49,9 @@ export function allowsMethod(methods: readonly string[], method: string): boolea
   return methods.includes(method) || (method === 'HEAD' && methods.includes('GET'));
 }
 
-function passes(test: ValueTest, values: readonly string[]): boolean {
-  if (typeof test === 'string') return values.includes(test);
-  const { regex, present } = test;
-  return regex ? values.some((value) => regex.test(value)) : values.length > 0 === present;
+function compileValueTest(test: ValueTest): (values: readonly string[]) => boolean {
+  if (typeof test === 'string') return (values) => values.includes(test);
+  if (!test.regex) return (values) => values.length > 0 === test.present;
+  const regex = new LinearRegex(test.regex);
+  return (values) => values.some((value) => regex.test(value));
 }

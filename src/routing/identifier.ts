@@ -2,12 +2,12 @@ import type { Config } from '../config/model.js';
 import { digestOfApiKey } from '../config/schema/identity.js';
 import { claimText } from './keys.js';
 import type { Identity, Request } from './request.js';
-import { Doubt, type Claims, type Tokens, type Verdict } from './tokens.js';
+import { Doubt, looksLikeJwt, type Claims, type Tokens, type Verdict } from './tokens.js';
 
 /** Undefined if the request offers no credential. */
 export type Proof = Identity | Doubt | undefined;
 
-const UNKNOWN_KEY = new Doubt('the API key is not known');
+export const UNKNOWN_KEY = new Doubt('the API key is not known');
 
 const BEARER = /^bearer +/i;
 
@@ -25,22 +25,29 @@ export class Identifier {
     }
   }
 
-  /** A promise only for a token that has not been seen lately. It never rejects. */
-  identify(request: Request): Proof | Promise<Proof> {
-    const byKey = this.byApiKey.size > 0 ? this.checkApiKey(request) : undefined;
-    if ((byKey && byKey !== UNKNOWN_KEY) || !this.tokens) return byKey;
-    const authorization = request.header('authorization') ?? '';
-    const scheme = BEARER.exec(authorization);
-    if (!scheme) return byKey;
-    const verdict = this.tokens.check(authorization.slice(scheme[0].length));
-    return verdict instanceof Promise ? verdict.then((settled) => this.proofOf(settled)) : this.proofOf(verdict);
+  /** The digest of the request's API key, if it has one. Looking up by digest means that timing reveals nothing. */
+  apiKeyOf(request: Request): string | undefined {
+    if (this.byApiKey.size === 0) return undefined;
+    const { source, name } = this.config.auth.api_key;
+    const key = request.values(source as 'header' | 'query' | 'cookie', name)[0]?.replace(BEARER, '');
+    if (!key) return undefined;
+    // Where keys and tokens share a header, a token is no guess at a key.
+    const digest = digestOfApiKey(key);
+    return this.tokens && looksLikeJwt(key) && !this.byApiKey.has(digest) ? undefined : digest;
   }
 
-  /** Looking up by digest also means that timing reveals nothing of a key. */
-  private checkApiKey(request: Request): Proof {
-    const { source, name } = this.config.auth.api_key;
-    const [key] = request.values(source as 'header' | 'query' | 'cookie', name);
-    return key ? (this.byApiKey.get(digestOfApiKey(key.replace(BEARER, ''))) ?? UNKNOWN_KEY) : undefined;
+  ownerOf(apiKey: string): Identity | undefined {
+    return this.byApiKey.get(apiKey);
+  }
+
+  /** A promise only for a token that has not been seen lately. It never rejects. */
+  checkToken(request: Request): Proof | Promise<Proof> {
+    if (!this.tokens) return undefined;
+    const authorization = request.header('authorization') ?? '';
+    const scheme = BEARER.exec(authorization);
+    if (!scheme) return undefined;
+    const verdict = this.tokens.check(authorization.slice(scheme[0].length));
+    return verdict instanceof Promise ? verdict.then((settled) => this.proofOf(settled)) : this.proofOf(verdict);
   }
 
   private proofOf(verdict: Verdict): Proof {

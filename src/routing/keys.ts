@@ -43,11 +43,21 @@ export function valueOf({ source, name }: KeyPart, { request, match }: Routed): 
   }
 }
 
-/** A claim by its whole name, which may hold dots as URLs do, or else by a dotted path. */
+/** A dot may belong to a name, as in a URL, or lead into an object. The longest name that exists is taken. */
+function claimAt(claims: unknown, path: string): unknown {
+  if (typeof claims !== 'object' || !claims) return undefined;
+  for (let end = path.length; end > 0; end = path.lastIndexOf('.', end - 1)) {
+    const name = path.slice(0, end);
+    if (!Object.hasOwn(claims, name)) continue;
+    const value = (claims as Record<string, unknown>)[name];
+    const claim = end === path.length ? value : claimAt(value, path.slice(end + 1));
+    if (claim !== undefined) return claim;
+  }
+  return undefined;
+}
+
 export function claimText(claims: Record<string, unknown> | undefined, name: string): string | undefined {
-  const step = (value: unknown, key: string): unknown =>
-    typeof value === 'object' && value && Object.hasOwn(value, key) ? (value as typeof claims)?.[key] : undefined;
-  const claim = step(claims, name) ?? name.split('.').reduce(step, claims);
+  const claim = claimAt(claims, name);
   if (claim === undefined || claim === null || claim === '') return undefined;
   return typeof claim === 'string' ? claim : JSON.stringify(claim);
 }

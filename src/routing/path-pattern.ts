@@ -1,3 +1,4 @@
+import { LinearRegex } from '../base/linear-regex.js';
 import { percentDecode, segmentsOf, toWire } from '../base/paths.js';
 import type { Route } from '../config/model.js';
 import type { Request } from './request.js';
@@ -11,7 +12,7 @@ export class PathPattern {
   /** Literal segments in lower case; `undefined` stands for a :name. Empty for a regex. */
   readonly steps: (string | undefined)[] = [];
   private readonly segments: string[] = [];
-  private readonly regex: RegExp | undefined;
+  private readonly regex: LinearRegex | undefined;
   private readonly finalSlash: boolean = false;
 
   constructor(
@@ -20,7 +21,7 @@ export class PathPattern {
   ) {
     if (pattern.kind === 'regex') {
       // With the s flag, an encoded line break cannot slip past `.*`.
-      this.regex = new RegExp(pattern.regex.source, strict ? `${pattern.regex.flags}s` : 'is');
+      this.regex = new LinearRegex({ source: pattern.regex.source, flags: strict ? `${pattern.regex.flags}s` : 'is' });
       return;
     }
     this.segments = segmentsOf(toWire(pattern.path));
@@ -29,7 +30,7 @@ export class PathPattern {
   }
 
   matches(request: Request): boolean {
-    if (this.regex) return this.execute(this.regex, request) !== null;
+    if (this.regex) return this.matchingSpelling(this.regex, request) !== undefined;
     const given = splitPath(this.strict ? request.path : request.foldedPath);
     const wanted = this.strict ? this.segments : this.steps;
     const extra = given.length - wanted.length;
@@ -42,20 +43,22 @@ export class PathPattern {
   }
 
   param(request: Request, name: string): string | undefined {
-    if (this.regex) return this.execute(this.regex, request)?.groups?.[name];
+    if (this.regex) return this.regex.group(this.matchingSpelling(this.regex, request) ?? '', name);
     return splitPath(request.path)[this.segments.indexOf(`:${name}`)];
   }
 
-  private execute(regex: RegExp, { path, wirePath }: Request): RegExpExecArray | null {
-    const match = this.executeOn(regex, path);
+  /** The first of the ways to read the request's path that `regex` matches. */
+  private matchingSpelling(regex: LinearRegex, { path, wirePath }: Request): string | undefined {
+    const match = this.withEitherEnding(regex, path);
     if (match || !wirePath.includes('%') || !/%3b/i.test(wirePath)) return match;
     // To most servers an encoded semicolon is part of a name, and starts no parameter.
-    return this.executeOn(regex, percentDecode(wirePath.replace(/;[^/]*/g, '')).replace(/[/\\]+/g, '/'));
+    return this.withEitherEnding(regex, percentDecode(wirePath.replace(/;[^/]*/g, '')).replace(/[/\\]+/g, '/'));
   }
 
-  private executeOn(regex: RegExp, path: string): RegExpExecArray | null {
-    const match = regex.exec(path);
-    if (match || this.strict || path === '/') return match;
-    return regex.exec(path.endsWith('/') ? path.slice(0, -1) : `${path}/`);
+  private withEitherEnding(regex: LinearRegex, path: string): string | undefined {
+    if (regex.test(path)) return path;
+    if (this.strict || path === '/') return undefined;
+    const other = path.endsWith('/') ? path.slice(0, -1) : `${path}/`;
+    return regex.test(other) ? other : undefined;
   }
 }

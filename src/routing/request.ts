@@ -9,6 +9,7 @@ import {
 } from '../base/paths.js';
 import type { ProblemCode } from '../base/problems.js';
 import type { IpAddress } from './address.js';
+import { cleanForwardingHeaders, isForwardingHeader, type LastHop, type Origin } from './forwarding.js';
 
 /** All that the engine is told of a request, whether it came from a socket, a log line or the command line. */
 export interface RequestHead {
@@ -18,6 +19,7 @@ export interface RequestHead {
   headers: RawHeaders;
   /** Whoever opened the connection. */
   peer: IpAddress;
+  scheme: 'http' | 'https';
   /** Who it is, if that is known without credentials, as it is from a log. */
   identity?: Identity;
 }
@@ -35,8 +37,12 @@ const HOST = /^(\[[^\]/]*\]|[^:/@\\\s,]*)(?::\d*)?$/;
 const NO_VALUES: readonly string[] = [];
 
 /** A request as routes, conditions and keys see it. What only some configs look at is parsed on first use. */
-export class Request {
+export class Request implements LastHop {
   readonly method: string;
+  readonly peer: IpAddress;
+  readonly scheme: 'http' | 'https';
+  /** The client's. */
+  readonly address: IpAddress;
   readonly headers: RawHeaders;
   /** The Host that the client asked for, as it spelt it. */
   readonly authority: string | undefined;
@@ -49,7 +55,7 @@ export class Request {
   /** `path` in lower case and without a final slash. */
   readonly foldedPath: string;
   /** Why this request cannot be routed, if it cannot. */
-  readonly flaw: ProblemCode | undefined;
+  readonly flaw: { code: ProblemCode; cause: string } | undefined;
   /** What some servers would take `wirePath` to mean, if not `path`. */
   readonly otherPath: string | undefined;
   identity: Identity | undefined;
@@ -57,8 +63,11 @@ export class Request {
 
   constructor(
     head: RequestHead,
-    readonly address: IpAddress,
+    readonly origin: Origin,
   ) {
+    this.peer = head.peer;
+    this.scheme = head.scheme;
+    this.address = origin.address;
     this.method = head.method;
     this.headers = head.headers;
     this.identity = head.identity;
@@ -71,14 +80,19 @@ export class Request {
     const question = url.indexOf('?');
     this.search = question < 0 ? '' : url.slice(question);
     this.path = this.wirePath = question < 0 ? url : url.slice(0, question);
-    if (!url.startsWith('/') || hosts.length > 1 || !HOST.test(this.authority ?? '')) {
-      this.flaw = 'bad_request';
+    if (!url.startsWith('/')) {
+      // OPTIONS * and CONNECT are answered before this matters.
+      this.flaw = { code: 'bad_request', cause: 'its target is neither a path nor an http URL' };
+    } else if (hosts.length > 1 || !HOST.test(this.authority ?? '')) {
+      this.flaw = { code: 'bad_request', cause: 'its Host is repeated, or is not a host' };
     } else if (UNUSUAL_PATH.test(this.wirePath)) {
       this.wirePath = resolveDotSegments(this.wirePath);
       const segments = segmentsOf(this.wirePath);
       this.path = '/' + segments.join('/') + (segments.length > 0 && endsInSeparator(this.wirePath) ? '/' : '');
       // Servers disagree on what these mean, so no route can be said to cover them.
-      if (/#|%00/.test(this.wirePath) || hidesDotSegment(this.wirePath)) this.flaw = 'bad_path';
+      if (/#|%00/.test(this.wirePath) || hidesDotSegment(this.wirePath)) {
+        this.flaw = { code: 'bad_path', cause: 'its path has a #, a %00 or a disguised dot segment' };
+      }
       this.otherPath = decodedFirst(this.wirePath);
     }
     const { path } = this;
@@ -92,7 +106,7 @@ export class Request {
 
   /** Every value given under `name`, which for a header is in lower case. */
   values(source: 'header' | 'query' | 'cookie', name: string): readonly string[] {
-    if (source === 'header') return allHeaders(this.headers, name).map(fromWire);
+    if (source === 'header') return allHeaders(this.believableHeaders(name), name).map(fromWire);
     if (source === 'cookie') return this.cookies(name);
     if (!this.search) return NO_VALUES;
     this.parsedQuery ??= new URLSearchParams(fromWire(this.search));
@@ -101,6 +115,13 @@ export class Request {
 
   header(lowerName: string): string | undefined {
     return firstHeader(this.headers, lowerName);
+  }
+
+  private believableHeaders(name: string): RawHeaders {
+    if (!isForwardingHeader(name, this.origin)) return this.headers;
+    const headers = [...this.headers];
+    cleanForwardingHeaders(headers, this);
+    return headers;
   }
 
   private cookies(name: string): string[] {

@@ -2,11 +2,12 @@ import { createPublicKey, createSecretKey } from 'node:crypto';
 import type * as Jose from 'jose';
 import type { LRUCache } from 'lru-cache';
 import type { Clock } from '../base/clock.js';
-import { codeOf, messageOf } from '../base/errors.js';
+import { messageOf } from '../base/errors.js';
 import type { Log } from '../base/log.js';
 import { detached } from '../base/text.js';
 import { MB, MINUTE, SECOND } from '../base/units.js';
 import type { JwtSettings } from '../config/schema/identity.js';
+import { Jwks, KeysUnavailable } from './jwks.js';
 
 export type Claims = Record<string, unknown>;
 
@@ -27,8 +28,13 @@ const NOT_A_TOKEN = new Doubt('the bearer token is not a JWT');
 const TRUST_FOR = 5 * MINUTE;
 const DISTRUST_FOR = SECOND;
 const CACHE_SIZE = 32 * MB;
-const LOOKS_LIKE_JWT = /^[\w-]+\.[\w-]+\.[\w-]+$/;
-const KEYS_UNAVAILABLE = ['ERR_JWKS_TIMEOUT', 'ERR_JWKS_INVALID', 'ERR_JOSE_GENERIC'];
+/** An issuer whose clock is ahead of ours makes tokens that are not valid yet. */
+const NBF_TOLERANCE = MINUTE;
+const NO_EXPIRY = 'it has no exp claim; to accept such tokens, add waive: [exp] under auth.jwt';
+
+export function looksLikeJwt(text: string): boolean {
+  return /^[\w-]+\.[\w-]+\.[\w-]+$/.test(text);
+}
 
 interface Remembered {
   verdict: Verdict;
@@ -41,7 +47,6 @@ export class Tokens {
   private cache: LRUCache<string, Remembered> | undefined;
   private readonly pending = new Map<string, Promise<Verdict>>();
   private readonly verifier: Promise<(token: string) => Promise<Jose.JWTVerifyResult>>;
-  private warnedAt = -Infinity;
 
   constructor(
     readonly settings: JwtSettings,
@@ -54,7 +59,7 @@ export class Tokens {
   check(token: string): Verdict | Promise<Verdict> {
     const known = this.cache?.get(token);
     if (known && this.clock.wall() < known.until) return known.verdict;
-    if (!LOOKS_LIKE_JWT.test(token)) return NOT_A_TOKEN;
+    if (!looksLikeJwt(token)) return NOT_A_TOKEN;
     let verdict = this.pending.get(token);
     if (!verdict) this.pending.set(token, (verdict = this.verify(token)));
     return verdict;
@@ -66,45 +71,33 @@ export class Tokens {
     const { jwks_url, secret, public_key, issuer, audience } = this.settings;
     // jose accepts only the algorithms that fit the kind of key, and never "none".
     const key = secret ? createSecretKey(Buffer.from(secret)) : public_key ? createPublicKey(public_key) : undefined;
-    const keys = key ? () => key : this.reportingFailure(jose.createRemoteJWKSet(new URL(jwks_url!)));
-    return (token) => jose.jwtVerify(token, keys, { issuer, audience, currentDate: new Date(this.clock.wall()) });
-  }
-
-  private reportingFailure(keys: Jose.JWTVerifyGetKey): Jose.JWTVerifyGetKey {
-    return async (...request) => {
-      try {
-        return await keys(...request);
-      } catch (error) {
-        const isAboutToken = codeOf(error)?.startsWith('ERR_J') && !KEYS_UNAVAILABLE.includes(codeOf(error)!);
-        throw isAboutToken ? error : new KeysUnavailable(messageOf((error as Error).cause ?? error));
-      }
-    };
+    const keys = key ? () => key : new Jwks(jwks_url!, jose, this.clock, this.log).keyFor;
+    const options = { issuer, audience, clockTolerance: NBF_TOLERANCE / SECOND };
+    return (token) => jose.jwtVerify(token, keys, { ...options, currentDate: new Date(this.clock.wall()) });
   }
 
   private async verify(token: string): Promise<Verdict> {
-    const known: Remembered = { verdict: NOT_A_TOKEN, until: this.clock.wall() + DISTRUST_FOR };
+    let known: Remembered;
     try {
       const { payload } = await (await this.verifier)(token);
-      known.verdict = payload;
-      known.until = Math.min(this.clock.wall() + TRUST_FOR, (payload.exp ?? Infinity) * SECOND);
+      known = { verdict: payload, until: Math.min(this.clock.wall() + TRUST_FOR, this.expiryOf(payload)) };
     } catch (error) {
-      known.verdict =
+      const verdict =
         error instanceof KeysUnavailable
-          ? this.unavailable(error)
+          ? new Doubt(`auth.jwt.jwks_url gives no keys: ${error.message}`, true)
           : new Doubt(`the token is not valid: ${messageOf(error).slice(0, 200)}`);
+      known = { verdict, until: this.clock.wall() + DISTRUST_FOR };
     }
     this.pending.delete(token);
     this.cache?.set(detached(token), known);
     return known.verdict;
   }
 
-  private unavailable(error: Error): Verdict {
-    if (this.clock.now() - this.warnedAt > MINUTE) {
-      this.warnedAt = this.clock.now();
-      this.log.warn({}, `Tokens cannot be verified, as auth.jwt.jwks_url cannot be fetched: ${error.message}`);
-    }
-    return new Doubt(`auth.jwt.jwks_url cannot be fetched: ${error.message}`, true);
+  /** jose's tolerance covers `exp` as well as `nbf`, so the expiry is checked again here, with none. */
+  private expiryOf({ exp }: Jose.JWTPayload): number {
+    if (exp === undefined && !this.settings.waive.includes('exp')) throw new Error(NO_EXPIRY);
+    const expiry = (exp ?? Infinity) * SECOND;
+    if (expiry <= this.clock.wall()) throw new Error('it has expired');
+    return expiry;
   }
 }
-
-class KeysUnavailable extends Error {}

@@ -1,7 +1,7 @@
-import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { ServerResponse } from 'node:http';
 import { messageOf } from '../base/errors.js';
 import type { RawHeaders } from '../base/headers.js';
-import type { ProblemCode } from '../base/problems.js';
+import { PROBLEMS, type ProblemCode } from '../base/problems.js';
 import { answerTo, type Answer, type Refusal } from '../engine/answers.js';
 import type { Driver } from '../engine/driver.js';
 import type { Passage } from '../engine/passage.js';
@@ -11,14 +11,18 @@ import type { ReplyHead } from '../upstream/reply-headers.js';
 import { headersForUpstream } from '../upstream/request-headers.js';
 import { mapLocations } from '../upstream/rewrite.js';
 import type { Target } from '../upstream/target.js';
+import { ORDINARY_HEAD } from './buffers.js';
 import type { ClientConnection } from './client-connection.js';
+import type { Incoming } from './incoming.js';
 import { ReplyBody, type ReplyBodyHooks } from './reply-body.js';
 import { Reply, type ReplyHooks } from './reply.js';
 import { RequestBody } from './request-body.js';
 import { requestId } from './request-id.js';
 import type { Services } from './services.js';
 
-export type Opening = 'plain' | 'expects continue' | 'websocket';
+export type Opening = 'plain' | 'expects continue' | 'expects other' | 'websocket';
+
+export const MAX_HEADERS = 1000;
 
 /** The client's side of one request: it drives the engine, then carries the reply back. */
 export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
@@ -31,17 +35,20 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   private reply: Reply | undefined;
   private code: ProblemCode | undefined;
   private cause: string | undefined;
+  private heldHeadBytes = 0;
+  private isInputBroken = false;
 
   constructor(
     private readonly services: Services,
     private readonly connection: ClientConnection,
-    private readonly req: IncomingMessage,
+    private readonly req: Incoming,
     private readonly res: ServerResponse,
     private readonly opening: Opening,
   ) {
     this.startedAt = services.clock.now();
     this.id = requestId(req.headers['x-request-id']);
-    const head = { method: req.method!, url: req.url!, headers: req.rawHeaders, peer: connection.peer };
+    const { peer, scheme } = connection;
+    const head = { method: req.method!, url: req.url!, headers: req.rawHeaders, peer, scheme };
     this.passage = services.engine.passage(head, this);
   }
 
@@ -49,21 +56,44 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
     return this.upstreamHead?.isStream ?? false;
   }
 
-  start(): void {
+  /** @param headSize the memory that the request's head takes */
+  start(headSize: number): void {
     const { req, passage } = this;
     this.connection.begin(this);
     this.res.on('close', () => this.finish());
-    const coding = req.headers['transfer-encoding'];
-    if (req.method === 'CONNECT') passage.refuse({ code: 'method_not_allowed' });
-    else if (coding !== undefined && coding.toLowerCase() !== 'chunked')
-      passage.refuse({ code: 'unsupported_encoding' });
+    const code = this.obstacle(headSize);
+    if (code) passage.refuse(refusalFor(code));
     else if (req.method === 'OPTIONS' && req.url === '*') passage.respond({ status: 204, headers: [], body: '' });
     else passage.start();
   }
 
+  /** What stands against a request, whatever its route. */
+  private obstacle(headSize: number): ProblemCode | undefined {
+    const { req, services } = this;
+    const { host, via, 'transfer-encoding': coding } = req.headers;
+    if (req.rawHeaders.length > 2 * MAX_HEADERS) {
+      // The headers that frame its body may be among those that were dropped.
+      this.res.shouldKeepAlive = false;
+      this.cause = `it has over ${MAX_HEADERS} headers`;
+      return 'headers_too_large';
+    }
+    if (req.method === 'CONNECT') return 'method_not_allowed';
+    if (host === undefined && req.httpVersion === '1.1') {
+      this.res.shouldKeepAlive = false;
+      this.cause = 'it has no Host';
+      return 'bad_request';
+    }
+    if (coding !== undefined && coding.toLowerCase() !== 'chunked') return 'unsupported_encoding';
+    if (this.opening === 'expects other') return 'expectation_failed';
+    if (via?.includes(services.name)) return 'loop_detected';
+    if (headSize <= ORDINARY_HEAD) return undefined;
+    this.heldHeadBytes = headSize;
+    return services.buffers.hold(this.passage.ip, headSize) ? undefined : 'buffers_full';
+  }
+
   gatherBody(bytes: number): boolean {
     const { req } = this;
-    const length = req.headers['transfer-encoding'] ? undefined : Number(req.headers['content-length'] ?? 0);
+    const length = req.bodyLength;
     if (length === 0) return true;
     this.requestBody = new RequestBody(req, length, this.passage, this.services, (code) => this.reject(code));
     return this.requestBody.gather(bytes);
@@ -75,14 +105,11 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
 
   forward(): void {
     const { passage, services, connection } = this;
-    const headers = headersForUpstream(passage, {
-      peer: connection.peer,
-      scheme: connection.scheme,
-      requestId: this.id,
-    });
+    const headers = headersForUpstream(passage, this.id, `${this.req.httpVersion} ${services.name}`);
     const order = {
       headers,
       body: this.requestBody,
+      bound: connection.bound,
       tunnel: this.opening === 'websocket' ? connection.socket : undefined,
     };
     this.call = new Call(passage, services.pools.of(passage.route!.upstream), order, this, services.clock);
@@ -92,7 +119,8 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   answer(answer: Answer): void {
     this.requestBody?.release();
     // A client that was never asked for its body may or may not send it, so nothing can follow on this connection.
-    if (this.opening === 'expects continue' && !this.req.complete) this.res.shouldKeepAlive = false;
+    if (this.opening.startsWith('expects') && this.req.bodyLength !== 0 && !this.req.complete)
+      this.res.shouldKeepAlive = false;
     this.completeHeaders(answer.headers);
     this.reply = Reply.of(answer, this.res, this.connection, this);
   }
@@ -146,6 +174,11 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
     this.abortBothWays("the client's transfers held more than half of the upstream's slots");
   }
 
+  evict(cause: string): void {
+    this.cause = cause;
+    this.cut();
+  }
+
   private abortBothWays(cause: string): void {
     this.cause = cause;
     this.call!.abort();
@@ -153,9 +186,13 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   }
 
   /** The client's bytes have stopped making sense, in this request's body or after it. */
-  brokenByClient(): void {
+  brokenByClient(code: ProblemCode, cause: string): void {
+    if (this.isInputBroken) return;
+    this.isInputBroken = true;
     this.res.shouldKeepAlive = false;
-    if (!this.req.complete) this.reject('bad_request');
+    if (this.req.complete || this.reply?.isComplete) return this.connection.report(code, cause);
+    this.reject(code);
+    this.cause = cause;
   }
 
   /** Ends the request for something that its client did, wherever it has got to. */
@@ -169,7 +206,7 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   private completeHeaders(headers: RawHeaders): void {
     const { passage, req, res } = this;
     headers.push('X-Request-Id', this.id);
-    passage.addReplyHeaders(headers);
+    passage.addReplyHeaders(headers, (this.code ?? passage.refusal) !== undefined);
     if (this.services.isClosing) res.shouldKeepAlive = false;
     if (req.complete || res.shouldKeepAlive) return;
     // Closing with a body unread would reset the connection, and the client might never see this reply.
@@ -178,9 +215,9 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   }
 
   private mapLocations(headers: RawHeaders, target: Target): void {
-    const { request, plan } = this.passage;
+    const { request } = this.passage;
     const claimed = (name: string): string | undefined =>
-      plan.addresses.trusts(this.connection.peer) ? request.header(name)?.split(',')[0]!.trim() : undefined;
+      request.origin.isTrusted ? request.header(name)?.split(',')[0]!.trim() : undefined;
     mapLocations(headers, this.passage as Routed, {
       target: target.address,
       host: target.hostFor(request.authority),
@@ -204,6 +241,7 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
     call?.clientLeft();
     if (!call) this.requestBody?.release();
     reply?.release();
+    this.services.buffers.release(passage.ip, this.heldHeadBytes);
     const now = this.services.clock.now();
     this.connection.end(this, this.req, now);
     const wasAnswered = res.writableFinished || this.code !== undefined || upstreamHead?.status === 101;
@@ -216,11 +254,14 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
       target: call?.target?.address.url,
       upstreamTime: call?.duration,
       code: this.code ?? passage.refusal?.code,
-      cause: this.cause ?? (passage.route?.auth === 'required' ? passage.doubt?.reason : undefined),
+      cause:
+        this.cause ??
+        passage.refusal?.cause ??
+        (passage.route?.auth === 'required' ? passage.doubt?.reason : undefined),
     });
   }
 }
 
 function refusalFor(code: ProblemCode): Refusal {
-  return { code, retryIn: code === 'buffers_full' || code === 'upstream_down' ? 0 : undefined };
+  return { code, retryIn: PROBLEMS[code][0] === 503 ? 0 : undefined };
 }

@@ -8,25 +8,32 @@ import { Engine } from '../engine/engine.js';
 import type { Backing } from '../stores/backing.js';
 import { AccessLog } from '../telemetry/access-log.js';
 import type { EventLog } from '../telemetry/event-log.js';
-import type { RequestRecord } from '../telemetry/record.js';
+import type { ConnectionRefusal, RequestRecord } from '../telemetry/record.js';
 import { mapValues, type Snapshot, type UpstreamState } from '../telemetry/snapshot.js';
-import { TrafficCounter } from '../telemetry/traffic.js';
+import { increment, TrafficCounter } from '../telemetry/traffic.js';
 import { Pools, type Pool } from '../upstream/pool.js';
 import { Buffers } from './buffers.js';
-import { Connections, Listener } from './listener.js';
+import { Connections } from './connections.js';
+import { Listener } from './listener.js';
+import { boundsFor } from './resources.js';
 import type { Runner } from './runner.js';
 import { tuneRuntime } from './runtime.js';
 import type { Services } from './services.js';
+import { StalledReplies } from './stalled-replies.js';
 
 /** The proxy in one process: its listeners, its engine and its connections to upstreams. */
 export class Gateway implements Services, Runner {
   readonly clock = systemClock;
   readonly engine: Engine;
   readonly pools: Pools;
-  readonly buffers = new Buffers();
+  readonly buffers: Buffers;
+  readonly readAhead: Buffers;
+  readonly stalledReplies: StalledReplies;
+  readonly isServing = true;
   isClosing = false;
   private readonly traffic = new TrafficCounter(this.clock);
-  private readonly connections = new Connections();
+  private readonly connections: Connections;
+  private readonly connectionProblems = new Map<string, number>();
   private readonly listeners: Listener[];
   private accessLog: AccessLog | undefined;
   private droppedByFormerLogs = 0;
@@ -35,7 +42,13 @@ export class Gateway implements Services, Runner {
     config: Config,
     private readonly backing: Backing,
     readonly log: EventLog,
+    readonly name: string,
   ) {
+    const bounds = boundsFor(config);
+    this.buffers = new Buffers(bounds.buffers);
+    this.readAhead = new Buffers(bounds.buffers);
+    this.stalledReplies = new StalledReplies(bounds.stalledReplies);
+    this.connections = new Connections(bounds, this);
     this.engine = new Engine(config, {
       clock: this.clock,
       store: backing.store,
@@ -43,7 +56,7 @@ export class Gateway implements Services, Runner {
       coordinatorFor: (scope) => backing.coordinatorFor(scope),
       isTargetUp: (upstream, url) => this.pools.byName.get(upstream)?.find(url)?.health.isUp ?? true,
     });
-    this.pools = new Pools(this.clock, log);
+    this.pools = new Pools({ clock: this.clock, log, isAlone: config.workers === 1 && !config.redis });
     this.pools.configure(config.upstreams);
     this.traffic.configure(config);
     if (config.access_log) this.accessLog = new AccessLog(config.access_log);
@@ -83,6 +96,11 @@ export class Gateway implements Services, Runner {
     this.accessLog?.write(record);
   }
 
+  refused(refusal: ConnectionRefusal): void {
+    increment(this.connectionProblems, refusal.code);
+    this.accessLog?.writeRefusal(refusal);
+  }
+
   async inquire(inquiries: Inquiry[], reset: boolean): Promise<Balance[]> {
     const balances = await inquire(this.engine, inquiries, reset);
     if (reset) for (const { limit, key } of balances) this.traffic.forgetRefusals(limit, key);
@@ -95,9 +113,9 @@ export class Gateway implements Services, Runner {
       upstreams: mapValues(this.pools.byName, (pool) => this.stateOf(pool)),
       backing: this.backing.state(),
       connections: this.connections.open.size,
-      connectionProblems: Object.fromEntries(this.connections.problems),
+      connectionProblems: Object.fromEntries(this.connectionProblems),
       waiting: this.engine.crowd.waiting,
-      bufferedBytes: this.buffers.used,
+      bufferedBytes: this.buffers.used + this.readAhead.used,
       droppedLogLines: this.log.sink.dropped + this.droppedByFormerLogs + (this.accessLog?.sink.dropped ?? 0),
     });
   }
@@ -122,8 +140,8 @@ export class Gateway implements Services, Runner {
     }
     while (open.size > 0) await sleep(1);
     this.pools.configure([]);
-    await this.backing.close();
-    await this.accessLog?.sink.close();
+    this.connections.close();
+    await this.backing.close().finally(() => this.accessLog?.sink.close());
     return cut;
   }
 

@@ -1,12 +1,34 @@
 import { IncomingMessage, type IncomingHttpHeaders } from 'node:http';
 import { HeaderNames } from '../base/headers.js';
 
-const NEEDED = new HeaderNames(['host', 'expect', 'content-length', 'transfer-encoding', 'upgrade', 'x-request-id']);
+const NEEDED = new HeaderNames([
+  'host',
+  'expect',
+  'content-length',
+  'transfer-encoding',
+  'upgrade',
+  'via',
+  'x-request-id',
+]);
 
 /** Node's request, cut down to what a proxy needs. Everything else reads `rawHeaders`. */
 export class Incoming extends IncomingMessage {
   declare private offersUpgrade: boolean | null;
   private needed: IncomingHttpHeaders | undefined;
+
+  /** The size of its head on the wire, if it was written with the usual spacing. */
+  get headBytes(): number {
+    const { method = '', url = '', rawHeaders } = this;
+    let bytes = method.length + url.length + '  HTTP/1.1\r\n\r\n'.length + 2 * rawHeaders.length;
+    for (const text of rawHeaders) bytes += text.length;
+    return bytes;
+  }
+
+  /** Undefined if it comes in chunks. */
+  get bodyLength(): number | undefined {
+    const { 'transfer-encoding': coding, 'content-length': length = 0 } = this.headers;
+    return coding ? undefined : Number(length);
+  }
 
   /** Only the headers that Node and the exchange act on. Building the whole object is costly, and Node always would. */
   // @ts-expect-error -- it is an accessor in Node, though typed as a property
@@ -34,6 +56,7 @@ function pickNeeded(raw: string[]): IncomingHttpHeaders {
     'content-length': undefined,
     'transfer-encoding': undefined,
     upgrade: undefined,
+    via: undefined,
     'x-request-id': undefined,
   };
   for (let i = 0; i < raw.length; i += 2) {

@@ -1,39 +1,31 @@
-import {
-  createServer,
-  ServerResponse,
-  STATUS_CODES,
-  type IncomingMessage,
-  type Server,
-  type ServerOptions,
-} from 'node:http';
+import { createServer, ServerResponse, type Server, type ServerOptions } from 'node:http';
 import { createServer as createTlsServer, type Server as TlsServer } from 'node:https';
 import { Server as NetServer, type Socket } from 'node:net';
 import { codeOf, messageOf } from '../base/errors.js';
-import type { ProblemCode } from '../base/problems.js';
 import { MINUTE, SECOND } from '../base/units.js';
 import type { Config, Listener as Settings } from '../config/model.js';
-import { answerTo } from '../engine/answers.js';
-import { increment } from '../telemetry/traffic.js';
 import { bind } from './bind.js';
 import { ClientConnection } from './client-connection.js';
-import { Exchange, type Opening } from './exchange.js';
+import type { Connections } from './connections.js';
+import { Exchange, MAX_HEADERS, type Opening } from './exchange.js';
 import { Incoming } from './incoming.js';
+import { diagnose, type ParseError } from './parse-errors.js';
+import { Reparser } from './reparse.js';
 import type { Services } from './services.js';
 
-const MAX_PIPELINED = 1000;
-/** Past `max_connections`, this many more are kept for long enough to be told so. */
-const BEING_REFUSED = 1000;
+const OPENINGS = { request: 'plain', checkContinue: 'expects continue', checkExpectation: 'expects other' } as const;
+const NO_ROOM = 'there are too many open connections';
 
-/** The connections of all listeners. */
-export class Connections {
-  readonly open = new Map<Socket, ClientConnection>();
-  readonly problems = new Map<string, number>();
-}
+/** The same for a TCP socket and for the TLS socket on it. */
+const endpointsOf = (socket: Socket): string => `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
 
 /** One listening address: turns Node's events into exchanges, and refuses what never becomes a request. */
 export class Listener {
   private readonly server: Server | TlsServer;
   private readonly scheme: 'http' | 'https';
+  private readonly reparser: Reparser;
+  private readonly bySocket = new Map<object, ClientConnection>();
+  private readonly handshaking = new Map<string, ClientConnection>();
 
   constructor(
     private readonly settings: Settings,
@@ -46,6 +38,8 @@ export class Listener {
       maxHeaderSize: clients.max_header_size,
       headersTimeout: clients.header_timeout,
       connectionsCheckingInterval: Math.min(SECOND, Math.ceil(clients.header_timeout / 4)),
+      // Node would refuse it by itself, unlogged.
+      requireHostHeader: false,
       // Idle connections and stalled bodies have their own timers.
       requestTimeout: 0,
       keepAliveTimeout: 0,
@@ -56,15 +50,18 @@ export class Listener {
     this.server = settings.tls
       ? createTlsServer({ ...options, ...settings.tls, handshakeTimeout: clients.header_timeout })
       : createServer(options);
-    this.server.maxHeadersCount = 0;
-    this.server.maxConnections = clients.max_connections + BEING_REFUSED;
+    // Node drops the headers past this count. One more than are allowed shows that there were too many.
+    this.server.maxHeadersCount = MAX_HEADERS + 1;
+    this.reparser = new Reparser(options, MAX_HEADERS + 1);
+    for (const [event, opening] of Object.entries(OPENINGS)) {
+      this.server.on(event, (req: Incoming, res: ServerResponse) => this.receive(req, res, opening));
+    }
     this.server
-      .on(settings.tls ? 'secureConnection' : 'connection', (socket: Socket) => this.accept(socket, clients))
-      .on('request', (req: IncomingMessage, res: ServerResponse) => this.serve(req, res, 'plain'))
-      .on('checkContinue', (req: IncomingMessage, res: ServerResponse) => this.serve(req, res, 'expects continue'))
-      .on('upgrade', (req: IncomingMessage, socket: Socket, head: Buffer) => this.serveDetached(req, socket, head))
-      .on('connect', (req: IncomingMessage, socket: Socket, head: Buffer) => this.serveDetached(req, socket, head))
-      .on('clientError', (error: Error, socket: Socket) => this.onClientError(error, socket));
+      .on('connection', (socket: Socket) => this.accept(socket))
+      .on('secureConnection', (socket: Socket) => this.secured(socket))
+      .on('upgrade', (req: Incoming, socket: Socket, head: Buffer) => this.receiveUpgrade(req, socket, head))
+      .on('connect', (req: Incoming, socket: Socket, head: Buffer) => this.receiveUpgrade(req, socket, head))
+      .on('clientError', (error: ParseError, socket: Socket) => this.onClientError(error, socket));
   }
 
   /** Resolves to the URL that it listens on. */
@@ -84,82 +81,123 @@ export class Listener {
     NetServer.prototype.close.call(this.server);
   }
 
-  private accept(socket: Socket, { max_connections }: Config['clients']): void {
-    const { open } = this.connections;
-    if (open.size >= max_connections) return this.refuse(socket, 'too_many_connections');
+  private accept(socket: Socket): void {
+    const { connections } = this;
     const connection = new ClientConnection(socket, this.scheme, this.services);
-    open.set(socket, connection);
+    const isAdmitted = connections.admit(connection);
+    if (!isAdmitted && connections.beingRefused >= connections.bounds.beingRefused) {
+      return connection.drop('too_many_connections', NO_ROOM);
+    }
+    if (!isAdmitted) connections.beingRefused++;
+    const endpoints = this.settings.tls && endpointsOf(socket);
     socket.on('close', () => {
-      open.delete(socket);
+      if (!isAdmitted) connections.beingRefused--;
+      if (endpoints && this.handshaking.get(endpoints) === connection) this.handshaking.delete(endpoints);
+      this.bySocket.delete(connection.socket);
+      connections.remove(connection);
       connection.closed();
     });
+    if (endpoints) this.handshaking.set(endpoints, connection);
+    else this.open(connection);
   }
 
-  private serve(req: IncomingMessage, res: ServerResponse, opening: Opening): void {
-    const connection = this.connections.open.get(req.socket);
-    if (!connection || !req.socket.writable) return void req.resume();
-    if (res.socket) return this.startExchange(connection, req, res, opening);
-    // Pipelined requests start one at a time, or one connection could occupy any number of the upstream's.
-    if (++connection.pipelined > MAX_PIPELINED) return void req.socket.destroy();
-    res.once('socket', () => {
-      connection.pipelined--;
-      process.nextTick(() => this.serve(req, res, opening));
-    });
+  private secured(socket: Socket): void {
+    const endpoints = endpointsOf(socket);
+    const connection = this.handshaking.get(endpoints);
+    if (!connection) return void socket.destroy();
+    this.handshaking.delete(endpoints);
+    connection.socket = socket;
+    this.open(connection);
   }
 
-  private startExchange(
+  private open(connection: ClientConnection): void {
+    if (this.connections.open.has(connection)) this.bySocket.set(connection.socket, connection);
+    else connection.refuse('too_many_connections', NO_ROOM);
+  }
+
+  private receive(req: Incoming, res: ServerResponse, opening: Opening): void {
+    const connection = this.bySocket.get(req.socket);
+    // On a connection that is closing, further requests would only pile up.
+    if (!connection || !req.socket.writable) return void (res.socket ? req.resume() : req.socket.pause().destroySoon());
+    const headSize = connection.received(req);
+    if (res.socket) this.start(connection, req, res, opening, headSize);
+    else connection.enqueue(res, headSize, () => this.start(connection, req, res, opening, headSize));
+  }
+
+  private start(
     connection: ClientConnection,
-    req: IncomingMessage,
+    req: Incoming,
     res: ServerResponse,
     opening: Opening,
+    headSize: number,
   ): void {
+    if (!connection.socket.writable) return;
     try {
-      new Exchange(this.services, connection, req, res, opening).start();
+      new Exchange(this.services, connection, req, res, opening).start(headSize);
     } catch (error) {
-      // Such as a route's regex running out of stack. One request is no reason to drop all the others.
+      // One request is no reason to drop all the others.
       this.services.log.error({ err: error }, `A request could not be handled: ${messageOf(error)}`);
-      this.refuse(connection.socket, 'internal_error');
+      connection.refuse('internal_error', messageOf(error));
     }
   }
 
-  /** Node hands over a bare socket here, so it is given a response, and the listeners that one relies on. */
-  private serveDetached(req: IncomingMessage, socket: Socket, head: Buffer): void {
+  private receiveUpgrade(req: Incoming, socket: Socket, head: Buffer): void {
     socket.on('error', () => {});
+    const connection = this.bySocket.get(socket);
+    if (!connection) return;
+    if (head.length > 0) socket.unshift(head);
+    this.startDetached(connection, req, 'websocket');
+  }
+
+  /** For a request that Node has made no response for. It is the last on its connection. */
+  private startDetached(connection: ClientConnection, req: Incoming, opening: Opening): void {
+    const { socket } = connection;
     const res = new ServerResponse(req);
     try {
       res.assignSocket(socket);
     } catch {
-      // It was pipelined behind a reply that is still being written.
-      return void socket.destroy();
+      return connection.drop('bad_request', 'an upgrade or CONNECT is pipelined behind another request');
     }
-    if (head.length > 0) socket.unshift(head);
     res.shouldKeepAlive = false;
     res.on('finish', () => socket.destroySoon());
     socket.on('drain', () => res.emit('drain')).on('end', () => socket.destroySoon());
-    if (this.connections.open.has(socket)) this.serve(req, res, 'websocket');
+    const headSize = connection.received(req);
+    connection.stopParsing();
+    this.start(connection, req, res, opening, headSize);
   }
 
-  private onClientError(error: Error, socket: Socket): void {
-    const code = codeOf(error) ?? '';
-    const exchange = this.connections.open.get(socket)?.exchange;
-    const isLate = code === 'ERR_HTTP_REQUEST_TIMEOUT';
-    const hasLeft = code === 'HPE_INVALID_EOF_STATE' || (!isLate && !code.startsWith('HPE_'));
+  private onClientError(error: ParseError, socket: Socket): void {
+    const connection = this.bySocket.get(socket);
+    if (!connection) return this.onErrorBeforeOpening(error, socket);
+    if (!connection.isReparsed) return this.reparse(error, connection) ? undefined : this.onBadInput(error, connection);
+    // The first parser goes on failing, but its timeout still covers the head.
+    const isStale =
+      codeOf(error) === 'ERR_HTTP_REQUEST_TIMEOUT' ? connection.exchange : codeOf(error)?.startsWith('HPE_');
+    if (!isStale) this.onBadInput(error, connection);
+  }
+
+  private onErrorBeforeOpening(error: ParseError, socket: Socket): void {
+    const fault = diagnose(error);
+    if (fault) this.handshaking.get(endpointsOf(socket))?.report(fault.code, fault.cause);
+    // One that has been told that there is no room closes by itself.
+    if (!socket.writableEnded) socket.destroy();
+  }
+
+  /** Only a request that starts a packet, with none in progress, is certain not to be the tail of something else. */
+  private reparse({ rawPacket }: ParseError, connection: ClientConnection): boolean {
+    if (!rawPacket || connection.exchange || connection.unparsedBytes !== rawPacket.length) return false;
+    return (connection.isReparsed = this.reparser.start(rawPacket, connection.socket, {
+      parsed: (req, event) => this.startDetached(connection, req, OPENINGS[event]),
+      failed: (error) => this.onBadInput(error, connection),
+    }));
+  }
+
+  private onBadInput(error: ParseError, connection: ClientConnection): void {
+    const { socket, exchange } = connection;
+    const fault = diagnose(error);
     // A connection that never sent a byte is a browser's spare, or a load balancer's check.
-    if (hasLeft || (isLate && socket.bytesRead === 0)) socket.destroy();
-    else if (exchange) exchange.brokenByClient();
-    else if (isLate) this.refuse(socket, 'request_timeout');
-    else this.refuse(socket, code === 'HPE_HEADER_OVERFLOW' ? 'headers_too_large' : 'bad_request');
-  }
-
-  private refuse(socket: Socket, code: ProblemCode): void {
-    if (!socket.writable) return;
-    increment(this.connections.problems, code);
-    const { status, headers, body } = answerTo({ code, retryIn: code === 'too_many_connections' ? 0 : undefined });
-    headers.push('Content-Length', String(body.length), 'Connection', 'close');
-    const lines = headers.map((text, i) => (i % 2 === 0 ? `${text}: ` : `${text}\r\n`)).join('');
-    socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines}\r\n${body}`);
-    // Long enough for the client to read it; closing at once, with input unread, would reset the connection.
-    const timer = this.services.clock.idly(SECOND, () => socket.destroy());
-    socket.once('close', () => timer.cancel());
+    if (!fault || socket.bytesRead === 0) socket.destroy();
+    else if (exchange) exchange.brokenByClient(fault.code, fault.cause);
+    else connection.refuse(fault.code, fault.cause);
   }
 }

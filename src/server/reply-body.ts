@@ -2,6 +2,7 @@ import type { ServerResponse } from 'node:http';
 import type { RawHeaders } from '../base/headers.js';
 import { KB } from '../base/units.js';
 import type { Passage } from '../engine/passage.js';
+import { sizeOfChunks } from './buffers.js';
 import { Patience } from './patience.js';
 import type { Services } from './services.js';
 
@@ -46,7 +47,8 @@ export class ReplyBody {
     }
     this.backlog.push(chunk);
     this.backlogBytes += chunk.length;
-    if ((this.services.buffers.hold(this.client, chunk) && this.backlogBytes <= this.room) || isLast) return true;
+    const hasMemory = this.services.readAhead.hold(this.client, sizeOfChunks(chunk.length, 1));
+    if ((hasMemory && this.backlogBytes <= this.room) || isLast) return true;
     this.isUpstreamPaused = true;
     const { gate, ticket, route } = this.passage;
     if (ticket?.state === 'holding' && route!.upstream.protect?.concurrency) {
@@ -62,9 +64,14 @@ export class ReplyBody {
     if (this.backlog.length === 0) this.finish(trailers);
   }
 
+  cut(): void {
+    this.hooks.clientStalled();
+  }
+
   release(): void {
     this.patience.stop();
-    this.services.buffers.release(this.client, this.backlogBytes, this.backlog.length);
+    this.services.stalledReplies.delete(this);
+    this.services.readAhead.release(this.client, sizeOfChunks(this.backlogBytes, this.backlog.length));
     this.backlog.length = this.backlogBytes = 0;
     this.trailers = undefined;
   }
@@ -72,24 +79,26 @@ export class ReplyBody {
   private send(chunk: Buffer): void {
     if (this.res.write(chunk)) return;
     this.blockedOn = chunk.length;
+    this.services.stalledReplies.add(this);
     this.patience.wait();
   }
 
   /** One chunk at a time, so that each drain is a sign of progress. */
   private drain(): void {
     this.patience.moved(this.blockedOn);
+    this.services.stalledReplies.delete(this);
     this.blockedOn = 0;
     while (this.blockedOn === 0 && this.backlog.length > 0) {
       const chunk = this.backlog.shift()!;
       this.backlogBytes -= chunk.length;
-      this.services.buffers.release(this.client, chunk.length, 1);
+      this.services.readAhead.release(this.client, sizeOfChunks(chunk.length, 1));
       this.send(chunk);
     }
     if (this.trailers) {
       if (this.backlog.length === 0) this.finish(this.trailers);
     } else if (this.isUpstreamPaused && this.backlogBytes <= this.room / 2) {
       // Past the process's bound, each write pauses again, so it must not be resumed with a backlog left.
-      if (this.backlog.length > 0 && this.services.buffers.isFullFor(this.client)) return;
+      if (this.backlog.length > 0 && this.services.readAhead.isFullFor(this.client)) return;
       this.isUpstreamPaused = false;
       this.hooks.resumeUpstream();
     }

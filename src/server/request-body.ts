@@ -4,6 +4,7 @@ import type { ProblemCode } from '../base/problems.js';
 import { KB } from '../base/units.js';
 import type { Passage } from '../engine/passage.js';
 import type { BodySource } from '../upstream/call.js';
+import { sizeOfChunks } from './buffers.js';
 import { Patience } from './patience.js';
 import type { Services } from './services.js';
 
@@ -87,7 +88,7 @@ export class RequestBody implements BodySource {
     this.chunks.push(chunk);
     this.heldBytes += chunk.length;
     this.heldChunks++;
-    if (!this.services.buffers.hold(this.client, chunk)) return this.onProblem('buffers_full');
+    if (!this.services.buffers.hold(this.client, sizeOfChunks(chunk.length, 1))) return this.onProblem('buffers_full');
     if (this.received <= this.wanted) return this.patience?.wait();
     this.req.pause();
     this.state = 'gathered';
@@ -127,7 +128,7 @@ export class RequestBody implements BodySource {
   }
 
   private freeChunks(): void {
-    this.services.buffers.release(this.client, this.heldBytes, this.heldChunks);
+    this.services.buffers.release(this.client, sizeOfChunks(this.heldBytes, this.heldChunks));
     this.chunks = [];
     this.heldBytes = this.heldChunks = 0;
   }

@@ -7,6 +7,7 @@ import { ConfigError, formatComplaint } from '../config/complaints.js';
 import { needingRestart, withFixedSettings } from '../config/fixed.js';
 import { parseConfig, warningsIn, type ConfigText, type LoadedConfig, type ParseOptions } from '../config/load.js';
 import type { Config } from '../config/model.js';
+import { LimitRegistry } from '../stores/registry/registry.js';
 import type { ConfigState, Snapshot } from '../telemetry/snapshot.js';
 import type { ConfigSource } from './config-source.js';
 import { FileWatcher } from './file-watcher.js';
@@ -16,7 +17,6 @@ const MOST_WARNINGS = 20;
 
 /** Keeps a runner on the newest good config, from start to shutdown. */
 export class Supervisor {
-  isReady = false;
   /** What is in force. */
   running!: LoadedConfig;
   runner!: Runner;
@@ -29,6 +29,8 @@ export class Supervisor {
     needsRestart: [],
   };
   private readonly watcher = new FileWatcher(systemClock);
+  private readonly registry: LimitRegistry;
+  private isRunning = false;
   private poller: Timer | undefined;
   private lastRead: string | undefined;
   private latestReload = Promise.resolve();
@@ -38,17 +40,26 @@ export class Supervisor {
     private readonly source: ConfigSource,
     private readonly options: ParseOptions,
     private readonly log: Log,
-  ) {}
+  ) {
+    this.registry = new LimitRegistry(systemClock, log, () => this.reapply());
+  }
+
+  /** Whether a new request would be served. */
+  get isReady(): boolean {
+    return this.isRunning && this.runner.isServing;
+  }
 
   /** Resolves to the URLs that it listens on. */
   async start(createRunner: (config: Config) => Promise<Runner>): Promise<string[]> {
     this.watcher.remember(this.source.files);
     const startFrom = async (input: ConfigText): Promise<string[]> => {
       const loaded = parseConfig(input, this.options);
+      const confirm = await this.registry.identify(loaded.config, loaded.source);
       this.runner = await createRunner(loaded.config);
       const urls = await this.runner
         .listen()
         .catch((error: Error) => this.runner.drain(0).then(() => Promise.reject(error)));
+      await confirm();
       this.adopt(loaded);
       return urls;
     };
@@ -59,7 +70,7 @@ export class Supervisor {
     this.watcher.start(() => void this.reload('a file changed'));
     const { pollEvery } = this.source;
     if (pollEvery) this.poller = every(systemClock, pollEvery, () => this.reloadsDue === 0 && void this.reload('poll'));
-    this.isReady = true;
+    this.isRunning = true;
     return urls;
   }
 
@@ -79,7 +90,8 @@ export class Supervisor {
   /** Resolves to the number of requests that had to be cut. */
   async stop(): Promise<number> {
     const { delay, timeout } = this.running.config.shutdown;
-    this.isReady = false;
+    this.isRunning = false;
+    this.registry.close();
     this.watcher.stop();
     this.poller?.cancel();
     await sleep(delay);
@@ -101,7 +113,7 @@ export class Supervisor {
   }
 
   private async reloadNow(trigger: string): Promise<void> {
-    if (!this.isReady) return;
+    if (!this.isRunning) return;
     try {
       const { lastRead } = this;
       if (trigger !== 'poll') this.watcher.remember([...this.source.files, ...this.running.config.files]);
@@ -124,12 +136,9 @@ export class Supervisor {
   private async apply(loaded: LoadedConfig, trigger: string): Promise<void> {
     const effective = { ...loaded, config: withFixedSettings(this.running.config, loaded.config) };
     const needsRestart = needingRestart(this.running.config, loaded.config);
-    const shards = new Map(this.running.config.limits.map((limit) => [limit.id, limit.shards]));
+    const confirm = await this.registry.identify(effective.config, effective.source);
     await this.runner.configure(effective.config);
-    for (const limit of effective.config.redis ? effective.config.limits : []) {
-      if ((shards.get(limit.id) ?? limit.shards) === limit.shards) continue;
-      this.log.warn({ limit: limit.name }, `The shards of ${limit.name} have changed, so its counters start afresh`);
-    }
+    await confirm();
     this.adopt(effective);
     this.state.needsRestart = needsRestart;
     this.state.reloads++;
@@ -138,6 +147,13 @@ export class Supervisor {
       this.log.warn({ needsRestart }, `The change to ${listed(needsRestart, 'and')} takes effect only after a restart`);
     }
     await this.source.keep(loaded).catch((error) => this.log.error({}, messageOf(error)));
+  }
+
+  /** Passes on the running config once more, as the ids of its limits have changed. */
+  private reapply(): void {
+    this.latestReload = this.latestReload
+      .then(() => this.runner.configure(this.running.config))
+      .catch((error) => this.log.error({}, messageOf(error)));
   }
 
   private adopt(loaded: LoadedConfig): void {

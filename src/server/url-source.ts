@@ -2,25 +2,20 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { codeOf, Failure, messageOf } from '../base/errors.js';
 import { writeAtomically } from '../base/files.js';
-import { percentDecode } from '../base/paths.js';
+import { RemoteText } from '../base/remote-text.js';
 import { digest } from '../base/text.js';
-import { SECOND } from '../base/units.js';
 import { MAX_CONFIG_SIZE, type ConfigText } from '../config/load.js';
 import type { ConfigSource } from './config-source.js';
 
 const FORMAT = 'weir-config';
 const VERSION = 1;
-const TIMEOUT = 5 * SECOND;
 
 /** A config centre: any HTTP server. The last good text is kept on disk, with its variables unfilled. */
 export class UrlSource implements ConfigSource {
   readonly files = [];
-  /** Without the password or query, either of which may be secret. */
+  private readonly remote: RemoteText;
   private readonly shown: string;
-  private readonly url: URL;
-  private readonly headers: Record<string, string> = {};
   private readonly copy: string;
-  private latest = '';
   private kept: string | undefined;
 
   constructor(
@@ -28,29 +23,13 @@ export class UrlSource implements ConfigSource {
     readonly pollEvery: number,
     stateDir: string,
   ) {
-    this.url = new URL(url);
-    const { username, password, origin, pathname } = this.url;
-    if (username || password) {
-      this.headers.authorization = `Basic ${Buffer.from(percentDecode(`${username}:${password}`)).toString('base64')}`;
-      this.url.username = this.url.password = '';
-    }
-    this.shown = origin + pathname;
-    this.copy = join(stateDir, `config-${digest(this.url.href).slice(1, 9)}.json`);
+    this.remote = new RemoteText(url, MAX_CONFIG_SIZE, 'follow');
+    this.shown = this.remote.shown;
+    this.copy = join(stateDir, `config-${digest(this.remote.href).slice(1, 9)}.json`);
   }
 
   async read(): Promise<ConfigText> {
-    try {
-      const reply = await fetch(this.url, { headers: this.headers, signal: AbortSignal.timeout(TIMEOUT) });
-      if (reply.status === 304) return this.asConfig(this.latest);
-      if (reply.status !== 200) throw new Error(`status ${reply.status}`);
-      this.latest = await textOf(reply);
-      const etag = reply.headers.get('etag');
-      if (etag) this.headers['if-none-match'] = etag;
-      else delete this.headers['if-none-match'];
-      return this.asConfig(this.latest);
-    } catch (error) {
-      throw new Failure(`cannot fetch ${this.shown}: ${messageOf((error as Error).cause ?? error)}`);
-    }
+    return this.asConfig(await this.remote.fetch());
   }
 
   async lastGood(): Promise<ConfigText | undefined> {
@@ -78,14 +57,4 @@ export class UrlSource implements ConfigSource {
   private asConfig(text: string): ConfigText {
     return { source: this.shown, text, directory: '.' };
   }
-}
-
-async function textOf({ body }: Response): Promise<string> {
-  const chunks: Uint8Array[] = [];
-  let size = 0;
-  for await (const chunk of (body ?? []) as AsyncIterable<Uint8Array>) {
-    if ((size += chunk.length) > MAX_CONFIG_SIZE) throw new Error('it is larger than 16MB');
-    chunks.push(chunk);
-  }
-  return new TextDecoder().decode(Buffer.concat(chunks));
 }

@@ -1,10 +1,8 @@
-import type { Clock } from '../base/clock.js';
-import type { Log } from '../base/log.js';
 import type { Config, Scope } from '../config/model.js';
 import type { Coordinator } from '../limits/allotment.js';
 import type { Store } from '../limits/store.js';
-import { QuotaFile } from './memory/quota-file.js';
-import { MemoryStore, type TableUsage } from './memory/store.js';
+import type { TableUsage } from './memory/store.js';
+import type { Standby } from './standby.js';
 
 export interface BackingState {
   tables: Record<string, TableUsage>;
@@ -17,6 +15,8 @@ export interface BackingState {
     calls: number;
     failures: number;
     fallbacks: number;
+    /** Its `maxmemory-policy`, if that drops keys. */
+    evictionPolicy: string | undefined;
   };
 }
 
@@ -28,39 +28,11 @@ export interface Backing {
   /** Gets ready for a config, before any request is decided under it. @throws Failure */
   prepare(config: Config): Promise<void>;
   state(): BackingState;
+  /** @throws Failure if counts are left unsaved */
   close(): Promise<void>;
 }
 
-/** Counters in this process, with quotas saved to disk. */
-export class LocalBacking implements Backing {
-  readonly store: MemoryStore;
-  private quotaFile: QuotaFile | undefined;
-
-  constructor(
-    private readonly clock: Clock,
-    private readonly log: Log,
-  ) {
-    this.store = new MemoryStore(clock);
-  }
-
-  coordinatorFor(): undefined {
-    return undefined;
-  }
-
-  async prepare({ limits, redis, state_dir }: Config): Promise<void> {
-    const keepsQuota = limits.some(({ algorithm, scope }) => algorithm === 'quota' && (!redis || scope === 'instance'));
-    if (this.quotaFile || !keepsQuota) return;
-    const file = new QuotaFile(state_dir, this.store, this.clock, this.log);
-    await file.open();
-    this.quotaFile = file;
-  }
-
-  state(): BackingState {
-    return { tables: this.store.usage(), quotasAreSaved: this.quotaFile && !this.quotaFile.isFailing };
-  }
-
-  async close(): Promise<void> {
-    await this.quotaFile?.close();
-    this.store.close();
-  }
+/** One instance's own: in this process, or for a worker, in the primary. */
+export interface InstanceBacking extends Backing {
+  readonly standby: Standby;
 }

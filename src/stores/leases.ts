@@ -33,6 +33,18 @@ export class LeasingStore implements Store {
     );
   }
 
+  /** A refusal is remembered just as for `take`, so that the time taken does not tell the two apart. */
+  peek(charges: readonly Charge[]): boolean | Promise<boolean> {
+    const now = this.clock.now();
+    const purses = charges.map((charge) => this.purseFor(charge, now));
+    const isRefused = (): boolean => charges.some(({ vetoes }) => vetoes);
+    if (charges.every((charge, i) => purses[i]?.recall(charge, now)) && isRefused()) return false;
+    return Promise.all(charges.map((charge) => this.remote.inspect(charge, false))).then(() => {
+      if (isRefused()) charges.forEach((charge, i) => purses[i]?.remember(charge, this.clock.now()));
+      return !isRefused();
+    });
+  }
+
   giveBack(charge: Charge): void {
     undo(charge);
   }

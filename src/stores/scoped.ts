@@ -1,3 +1,4 @@
+import { andThen } from '../base/maybe-promise.js';
 import type { Charge } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
 
@@ -19,6 +20,13 @@ export class ScopedStore implements Store {
     );
   }
 
+  peek(charges: readonly Charge[]): boolean | Promise<boolean> {
+    const [own, shared] = [charges.filter(isOwn), charges.filter((charge) => !isOwn(charge))];
+    return andThen(own.length === 0 || this.own.peek(own), (fitsOwn) =>
+      andThen(shared.length === 0 || this.fleet.peek(shared), (fitsShared) => fitsOwn && fitsShared),
+    );
+  }
+
   giveBack(charge: Charge): void {
     (isOwn(charge) ? this.own : this.fleet).giveBack(charge);
   }
@@ -31,8 +39,7 @@ export class ScopedStore implements Store {
   private async takeFromBoth(own: Charge[], shared: Charge[]): Promise<boolean> {
     if (!(await this.own.take(own))) {
       // Retry-After must cover the fleet's limits too.
-      const unreachable = (charge: Charge): unknown => Object.assign(charge, { fits: true, isUnknown: true });
-      await Promise.all(shared.map((charge) => this.fleet.inspect(charge, false).catch(() => unreachable(charge))));
+      await this.fleet.peek(shared);
       return false;
     }
     if (await this.fleet.take(shared)) return true;

@@ -1,8 +1,10 @@
 import { fromWire } from '../base/paths.js';
+import { PROBLEMS } from '../base/problems.js';
+import { withoutPasswords } from '../base/secrets.js';
 import { printable } from '../base/text.js';
 import { round } from '../base/units.js';
 import { LogSink } from './log-sink.js';
-import type { RequestRecord } from './record.js';
+import type { ConnectionRefusal, RequestRecord } from './record.js';
 
 const LONGEST_PATH = 2048;
 
@@ -49,6 +51,15 @@ export class AccessLog {
     const entry = entryOf(record);
     this.sink.write(this.isReadable ? readable(entry) : JSON.stringify(entry) + '\n');
   }
+
+  writeRefusal({ ip, code, cause }: ConnectionRefusal): void {
+    const [status] = PROBLEMS[code];
+    const entry = { level: 'info', time: timestamp(), ip, status, decision: 'rejected', code, error: cause };
+    const line = this.isReadable
+      ? printable(`${timeOfDay()} ${status} ${ip}  ${code}  ${cause}`)
+      : JSON.stringify(entry);
+    this.sink.write(line + '\n');
+  }
 }
 
 let stampedAt = 0;
@@ -83,9 +94,13 @@ function entryOf({
     client: passage.client,
     tier: request.identity?.tier,
     method: request.method,
-    host: request.authority?.slice(0, 255),
+    host: request.authority && withoutPasswords(request.authority).slice(0, 255),
     // Parameters go the way of the query: ;jsessionid is a secret.
-    path: fromWire(request.wirePath.slice(0, LONGEST_PATH).replace(/;[^/]*/g, '')),
+    path: fromWire(
+      withoutPasswords(request.wirePath)
+        .slice(0, LONGEST_PATH)
+        .replace(/;[^/]*/g, ''),
+    ),
     route: passage.route?.name,
     status,
     decision: passage.decision,
@@ -102,6 +117,10 @@ function entryOf({
   };
 }
 
+function timeOfDay(): string {
+  return new Date().toTimeString().slice(0, 8);
+}
+
 function readable(entry: AccessEntry): string {
   const notes = [
     entry.queued_ms > 0 && `queued ${Math.round(entry.queued_ms)}ms`,
@@ -109,7 +128,6 @@ function readable(entry: AccessEntry): string {
     entry.dry_run && `would be refused by ${entry.dry_run.join(', ')}`,
     entry.error,
   ];
-  const time = new Date().toTimeString().slice(0, 8);
-  const line = `${time} ${entry.status} ${entry.client} ${entry.method} ${entry.path} ${Math.round(entry.duration_ms)}ms`;
+  const line = `${timeOfDay()} ${entry.status} ${entry.client} ${entry.method} ${entry.path} ${Math.round(entry.duration_ms)}ms`;
   return printable([line, ...notes.filter(Boolean)].join('  ')) + '\n';
 }

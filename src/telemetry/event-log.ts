@@ -1,5 +1,6 @@
 import { pino } from 'pino';
 import type { Log } from '../base/log.js';
+import { withoutPasswords } from '../base/secrets.js';
 import { printable } from '../base/text.js';
 import { LogSink } from './log-sink.js';
 
@@ -16,7 +17,8 @@ export function createEventLog(readable = process.stderr.isTTY): EventLog {
   );
   const writer =
     (level: keyof Log, prefix: string): Log['info'] =>
-    (fields, message) => {
+    (fields, written) => {
+      const message = withoutPasswords(written);
       if (readable) sink.write(`${prefix}${message.split('\n').map(printable).join('\n')}\n`);
       else json[level](fields, message);
     };

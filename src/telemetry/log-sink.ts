@@ -1,4 +1,5 @@
-import { createWriteStream, openSync } from 'node:fs';
+import { constants, createWriteStream, openSync, statSync } from 'node:fs';
+import { Socket } from 'node:net';
 import type { Writable } from 'node:stream';
 import { Failure, messageOf } from '../base/errors.js';
 import { KB, MB, SECOND } from '../base/units.js';
@@ -6,6 +7,8 @@ import { KB, MB, SECOND } from '../base/units.js';
 const BATCH_TIME = 25;
 const BATCH_SIZE = 32 * KB;
 const MAX_BACKLOG = 8 * MB;
+
+type StandardStream = typeof process.stdout | typeof process.stderr;
 
 /**
  * Takes log lines without ever making the caller wait. They are written in batches; when the pipe or disk
@@ -20,7 +23,7 @@ export class LogSink {
   private openedAt = 0;
 
   /** @param where a stream, or the path of a file to append to */
-  constructor(private readonly where: Writable | string) {
+  constructor(private readonly where: StandardStream | string) {
     this.open();
   }
 
@@ -52,8 +55,7 @@ export class LogSink {
   private open(): void {
     this.openedAt = performance.now();
     try {
-      const { where } = this;
-      this.stream = typeof where === 'string' ? createWriteStream(where, { fd: openSync(where, 'a') }) : where;
+      this.stream = typeof this.where === 'string' ? openFile(this.where) : withoutBlocking(this.where);
     } catch (error) {
       throw new Failure(`cannot open the access log: ${messageOf(error)}`);
     }
@@ -81,4 +83,17 @@ export class LogSink {
       // The lines are counted as dropped, and it is tried again in a second.
     }
   }
+}
+
+/** Node writes to a terminal synchronously, so one that is paused would stop the gateway. A file stream does not. */
+function withoutBlocking(stream: StandardStream): Writable {
+  return stream.isTTY ? createWriteStream('', { fd: stream.fd, autoClose: false }) : stream;
+}
+
+/** A named pipe is opened for reading too, so that neither opening nor writing waits for its reader. */
+function openFile(path: string): Writable {
+  const { O_WRONLY, O_RDWR, O_APPEND, O_CREAT } = constants;
+  const isPipe = statSync(path, { throwIfNoEntry: false })?.isFIFO();
+  const fd = openSync(path, isPipe ? O_RDWR : O_WRONLY | O_APPEND | O_CREAT);
+  return isPipe ? new Socket({ fd, readable: false }) : createWriteStream(path, { fd });
 }

@@ -113,6 +113,9 @@ export const FAMILIES: Family[] = [
   gauge('waiting_requests', 'Requests waiting, for limits and upstreams together.', ({ waiting }) => alone(waiting)),
   gauge('buffered_bytes', 'Request and reply bodies held in memory.', ({ bufferedBytes }) => alone(bufferedBytes)),
   gauge('redis_up', '1 while limits are shared through Redis.', ({ backing }) => alone(backing.redis?.isUp)),
+  gauge('redis_evicts', "1 while Redis's maxmemory-policy would drop counters.", ({ backing }) =>
+    alone(backing.redis && backing.redis.evictionPolicy !== undefined),
+  ),
   gauge('fleet_processes', 'Processes that share this Redis.', ({ backing }) => alone(backing.redis?.processes)),
   counter('redis_calls_total', 'Calls to Redis, each for any number of requests.', ({ backing }) =>
     alone(backing.redis?.calls),

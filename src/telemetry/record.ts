@@ -16,3 +16,10 @@ export interface RequestRecord {
   code: ProblemCode | undefined;
   cause: string | undefined;
 }
+
+/** Something that Weir refused before it became a request. */
+export interface ConnectionRefusal {
+  ip: string;
+  code: ProblemCode;
+  cause: string;
+}

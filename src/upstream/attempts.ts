@@ -1,8 +1,9 @@
 import { messageOf } from '../base/errors.js';
 import type { ProblemCode } from '../base/problems.js';
 import type { Passage } from '../engine/passage.js';
+import type { Binding } from './bound-connections.js';
 import type { Connection } from './connection.js';
-import { ConnectTimeout } from './dialer.js';
+import { ConnectTimeout, isOwnShortage } from './dialer.js';
 import type { Pool } from './pool.js';
 import type { Target } from './target.js';
 
@@ -33,8 +34,11 @@ export class Attempts {
     this.retriesLeft = pool.upstream.retries;
   }
 
-  start(): void {
+  /** @param binding the connection that the client has signed in */
+  start(binding: Binding | undefined): void {
     const { pool } = this;
+    if (binding && !this.forTunnel) return this.try(binding.target, binding.connection);
+    binding?.connection.close();
     const probes = this.passage.ticket?.probes;
     const target = (probes && pool.find(probes)) || pool.pick(this.passage.gate?.pauses, undefined);
     if (!target) return this.hooks.gaveUp('upstream_down', 'no target is up');
@@ -51,9 +55,9 @@ export class Attempts {
     if (!isSafe || !this.tryAgain(wasSent)) this.hooks.gaveUp('upstream_failed', cause);
   }
 
-  /** Holds a failed request against its target. One slow or broken endpoint must not take out the last one. */
+  /** Holds a failed request against its target. */
   blame(cause: string): void {
-    if (this.pool.hasOtherThan(this.target!)) this.target!.health.failed(cause, true);
+    this.target!.health.failed(cause, true);
   }
 
   stop(): void {
@@ -70,6 +74,7 @@ export class Attempts {
     target.connect(this.passage.route!.timeout.connect, this.forTunnel, (result) => {
       if (!(result instanceof Error)) return this.awaitPace(result);
       const cause = `cannot connect to ${target.address.url}: ${messageOf(result)}`;
+      if (isOwnShortage(result)) return this.isStopped ? undefined : this.hooks.gaveUp('too_many_connections', cause);
       target.health.failed(cause, false);
       if (this.isStopped || this.tryAgain(false)) return;
       this.hooks.gaveUp(result instanceof ConnectTimeout ? 'upstream_timeout' : 'upstream_unreachable', cause);

@@ -8,6 +8,7 @@ import type { Route } from '../config/model.js';
 import type { Passage } from '../engine/passage.js';
 import type { Routed } from '../routing/keys.js';
 import { Attempts, type AttemptHooks } from './attempts.js';
+import { signsInConnection, type BoundConnections } from './bound-connections.js';
 import { MalformedReply, type Connection, type Receiver } from './connection.js';
 import type { Pool } from './pool.js';
 import { ReplyHead } from './reply-headers.js';
@@ -38,6 +39,8 @@ export interface ReplySink {
 export interface Order {
   headers: RawHeaders;
   body: BodySource | undefined;
+  /** Those of the client's connection. */
+  bound: BoundConnections;
   tunnel: Duplex | undefined;
 }
 
@@ -61,7 +64,7 @@ export class Call implements Receiver, AttemptHooks {
 
   constructor(
     private readonly passage: Passage,
-    pool: Pool,
+    private readonly pool: Pool,
     private readonly order: Order,
     private sink: ReplySink | undefined,
     private readonly clock: Clock,
@@ -84,13 +87,15 @@ export class Call implements Receiver, AttemptHooks {
   }
 
   start(): void {
-    this.attempts.start();
+    const { order, pool, passage } = this;
+    this.attempts.start(order.bound.take(pool, passage.request.address.text));
   }
 
   connected(connection: Connection, target: Target): void {
     const { headers, body, tunnel } = this.order;
     this.connection = connection;
     this.isSent = false;
+    connection.isBound ||= signsInConnection(headers);
     headers[1] = target.hostFor(this.passage.request.authority);
     const path = pathForUpstream(this.passage as Routed, target.address);
     connection.send({ method: this.passage.request.method, path, headers, body: body?.open() ?? null, tunnel }, this);
@@ -112,7 +117,8 @@ export class Call implements Receiver, AttemptHooks {
   head(status: number, reason: string, headers: RawHeaders): void {
     const target = this.target!;
     const reply = (this.reply = new ReplyHead(status, reason, headers));
-    target.health.succeeded();
+    if (reply.bindsConnection) this.connection!.isBound = true;
+    target.health.replied(status);
     if (!this.hasTimedOut) this.passage.upstreamReplied(target.address.url, status, reply.headers);
     if (!this.sink) return this.drainOrClose();
     if (reply.unknownCoding) return this.failed(new Error(`unsupported transfer coding "${reply.unknownCoding}"`));
@@ -216,7 +222,10 @@ export class Call implements Receiver, AttemptHooks {
   }
 
   private complete(connection: Connection): void {
-    this.target!.putBack(connection);
+    const { order, pool, passage } = this;
+    const target = this.target!;
+    if (connection.isBound) order.bound.keep(pool, { target, connection, client: passage.request.address.text });
+    else target.putBack(connection);
     this.finish();
   }
 

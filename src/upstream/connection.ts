@@ -38,8 +38,10 @@ export class MalformedReply extends Error {}
 
 /** One open socket to a target, with an HTTP client on it. It carries one exchange at a time. */
 export abstract class Connection {
-  /** The receiver's to set. It lives here so that its timer outlasts each request. */
+  /** The receiver's to set. With no receiver, it closes the connection. */
   readonly deadline: Deadline;
+  /** Once set, it may be signed in as one client, and must never serve another. */
+  isBound = false;
   protected receiver: Receiver | undefined;
   private toleratesWriteErrors = false;
 
@@ -47,7 +49,7 @@ export abstract class Connection {
     readonly socket: Socket,
     clock: Clock,
   ) {
-    this.deadline = new Deadline(clock, () => this.receiver?.timedOut());
+    this.deadline = new Deadline(clock, () => (this.receiver ? this.receiver.timedOut() : this.close()));
     socket.once('close', () => this.deadline.cancel());
   }
 
@@ -58,6 +60,7 @@ export abstract class Connection {
 
   send(request: Outgoing, receiver: Receiver): void {
     this.receiver = receiver;
+    this.deadline.suspend();
     if (request.body && !this.toleratesWriteErrors) {
       this.toleratesWriteErrors = true;
       readOnAfterWriteErrors(this.socket);

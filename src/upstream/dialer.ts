@@ -1,12 +1,18 @@
 import { connect, isIP, type Socket } from 'node:net';
 import { connect as connectTls, createSecureContext, type ConnectionOptions } from 'node:tls';
 import type { Clock } from '../base/clock.js';
+import { codeOf } from '../base/errors.js';
 import { formatDuration, MINUTE } from '../base/units.js';
 import type { Upstream } from '../config/model.js';
 import type { TargetAddress } from '../config/schema/upstreams.js';
 import type { DirectReader } from './direct-reader.js';
 
 export class ConnectTimeout extends Error {}
+
+/** Whether a connect failed for want of this machine's descriptors or memory, which says nothing of the target. */
+export function isOwnShortage(error: Error): boolean {
+  return ['EMFILE', 'ENFILE', 'ENOBUFS', 'ENOMEM', 'EBUSY'].includes(codeOf(error) ?? '');
+}
 
 /** Opens sockets to one target. */
 export class Dialer {

@@ -3,7 +3,7 @@ import type { Clock } from '../base/clock.js';
 import type { Log } from '../base/log.js';
 import type { Upstream } from '../config/model.js';
 import type { Pauses } from '../protect/pauses.js';
-import { Target } from './target.js';
+import { Target, type TargetHost } from './target.js';
 
 /** Each request earns this much of a retry, so that retries add at most a fifth to an outage's load. */
 const RETRY_SHARE = 0.2;
@@ -19,8 +19,7 @@ export class Pool {
 
   constructor(
     public upstream: Upstream,
-    private readonly clock: Clock,
-    private readonly log: Log,
+    private readonly host: TargetHost,
   ) {
     this.configure(upstream);
   }
@@ -33,7 +32,7 @@ export class Pool {
     this.targets = upstream.url.map(
       (address) =>
         (isSameWay && former.find((target) => target.address.url === address.url)) ||
-        new Target(address, upstream, this.clock, this.log),
+        new Target(address, upstream, this.host, () => !this.hasOtherThan(address.url)),
     );
     for (const target of this.targets) target.configure(upstream);
     for (const target of former) if (!this.targets.includes(target)) target.retire();
@@ -59,8 +58,8 @@ export class Pool {
     return this.targets.find(({ address }) => address.url === url);
   }
 
-  hasOtherThan(target: Target): boolean {
-    return this.targets.some((other) => other !== target && other.health.isUp);
+  private hasOtherThan(url: string): boolean {
+    return this.targets.some((other) => other.address.url !== url && other.health.isUp);
   }
 
   earnRetry(): void {
@@ -79,15 +78,21 @@ export class Pool {
 }
 
 /** A pool for each upstream, by name, kept across reloads. */
-export class Pools {
+export class Pools implements TargetHost {
+  readonly clock: Clock;
+  readonly log: Log;
+  readonly isAlone: boolean;
   readonly byName = new Map<string, Pool>();
   /** For requests that were waiting when a reload removed their upstream. */
   private readonly byConfig = new WeakMap<Upstream, Pool>();
 
-  constructor(
-    private readonly clock: Clock,
-    private readonly log: Log,
-  ) {}
+  constructor({ clock, log, isAlone }: Pick<TargetHost, 'clock' | 'log' | 'isAlone'>) {
+    [this.clock, this.log, this.isAlone] = [clock, log, isAlone];
+  }
+
+  closeIdleConnections(): void {
+    for (const { targets } of this.byName.values()) for (const target of targets) target.closeIdleConnections();
+  }
 
   configure(upstreams: readonly Upstream[]): void {
     const unused = new Map(this.byName);
@@ -95,7 +100,7 @@ export class Pools {
     for (const upstream of upstreams) {
       const kept = unused.get(upstream.name);
       kept?.configure(upstream);
-      const pool = kept ?? new Pool(upstream, this.clock, this.log);
+      const pool = kept ?? new Pool(upstream, this);
       unused.delete(upstream.name);
       this.byName.set(upstream.name, pool);
       this.byConfig.set(upstream, pool);

@@ -1,4 +1,5 @@
 import { HeaderNames, HOP_BY_HOP, removeHeaders, startsWithName, type RawHeaders } from '../base/headers.js';
+import { namesConnectionScheme } from './bound-connections.js';
 import { removeNamedIn } from './request-headers.js';
 
 const NOTABLE = new HeaderNames([
@@ -8,6 +9,9 @@ const NOTABLE = new HeaderNames([
   'content-type',
   'location',
   'content-location',
+  'www-authenticate',
+  'proxy-authenticate',
+  'persistent-auth',
 ]);
 
 /** The head of an upstream's reply, without what belongs to its connection, and what Weir must know of it. */
@@ -16,6 +20,8 @@ export class ReplyHead {
   length: number | undefined;
   private isEventStream = false;
   hasLocation = false;
+  /** Whether the upstream signs in the connection that this came on. */
+  bindsConnection = false;
   /** A transfer coding other than chunked, which the client would not be told of. */
   unknownCoding: string | undefined;
 
@@ -41,6 +47,13 @@ export class ReplyHead {
         case 'location':
         case 'content-location':
           this.hasLocation = true;
+          break;
+        case 'www-authenticate':
+        case 'proxy-authenticate':
+          this.bindsConnection ||= namesConnectionScheme(value);
+          break;
+        case 'persistent-auth':
+          this.bindsConnection = true;
           break;
         case 'connection':
           connection = connection ? `${connection},${value}` : value;

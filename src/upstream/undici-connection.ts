@@ -3,6 +3,7 @@ import type { Dispatcher } from 'undici';
 import Client from 'undici/lib/dispatcher/client.js';
 import type { Clock } from '../base/clock.js';
 import type { RawHeaders } from '../base/headers.js';
+import { DAY } from '../base/units.js';
 import { Connection, MalformedReply, MAX_REPLY_HEAD, type Outgoing } from './connection.js';
 import type { DirectReader } from './direct-reader.js';
 import { startsWithBytes, StatusLines } from './status-lines.js';
@@ -27,6 +28,8 @@ export class UndiciConnection extends Connection implements Dispatcher.DispatchH
     this.client = new Client('http://upstream', {
       headersTimeout: 0,
       bodyTimeout: 0,
+      // Weir closes idle connections itself. undici still does so first if the server's Keep-Alive header asks.
+      keepAliveTimeout: DAY,
       maxHeaderSize: MAX_REPLY_HEAD,
       // undici stalls if it is called back at once.
       connect: (_, connected) =>

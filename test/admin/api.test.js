@@ -53,7 +53,7 @@ t.test('the config is shown without its secrets', async (t) => {
   const config = {
     admin: { address: '127.0.0.1:0', token: 'hunter2-hunter2-hunter2' },
     redis: { url: `redis://:hunter2@127.0.0.1:${await freePort()}`, password: '${NONE:-hunter2}' },
-    auth: { jwt: { secret: 'hunter2' } },
+    auth: { jwt: { secret: 'hunter2'.repeat(5) } },
     consumers: { acme: { api_keys: ['hunter2', '${KEY}'] } },
     routes: [
       {

@@ -68,6 +68,7 @@ t.test('saas-api.yaml', async (t) => {
   const weir = await startExample(t, 'saas-api.yaml', { SERVICE_URL: api.url, JWKS_URL: issuer.url });
   const token = await new SignJWT({ iss: 'https://id.example.com', aud: 'api', org: 'small' })
     .setProtectedHeader({ alg: 'EdDSA' })
+    .setExpirationTime('1h')
     .sign(privateKey);
   const browser = { Origin: 'https://app.example.com', Authorization: `Bearer ${token}`, 'X-Consumer': 'acme' };
 

@@ -203,7 +203,7 @@ t.test('a request that fails auth is charged to its address, whatever the key', 
   const guesses = ['a', 'b', 'c'].map((key) => simulation.send(withKey(key)));
   t.same(statuses(guesses), [401, 401, 429]);
   t.equal(guesses[0].headers['www-authenticate'], 'ApiKey');
-  t.equal(passed(simulation.sendMany(2, withKey('plain'))), 2);
+  t.equal(passed(simulation.sendMany(2, { ...withKey('plain'), from: client(2) })), 2);
 });
 
 t.test('cors', async (t) => {
@@ -268,7 +268,10 @@ t.test('cors', async (t) => {
     [401, 429, 200].map((status) => ({ status, headers: readable })),
   );
   const foreign = simulation.send({ url: '/api', headers: { Origin: 'https://evil.test', 'X-Api-Key': 'ours' } });
-  t.strictSame([foreign.headers['access-control-allow-origin'], foreign.headers.vary], [undefined, 'Origin']);
+  t.strictSame(
+    [foreign.headers['access-control-allow-origin'], foreign.headers.vary],
+    [undefined, 'Origin, X-Api-Key'],
+  );
 });
 
 t.test('a reload', async (t) => {
@@ -306,7 +309,7 @@ t.test('a reload', async (t) => {
       const wait = Number(simulation.send().headers['retry-after']);
       t.equal(wait, algorithm === 'token_bucket' ? 30 : 60);
       simulation.advance(wait * 1000);
-      t.equal(passed(simulation.sendMany(5)), algorithm === 'token_bucket' ? 1 : 2);
+      t.equal(passed(simulation.sendMany(5)), 2);
       simulation.reload(withLimit({ algorithm, rate: '100/min' }));
       t.equal(passed(simulation.sendMany(200)), 98);
     }
@@ -321,4 +324,20 @@ t.test('a reload', async (t) => {
     simulation.advance(60_000);
     t.same(sentTimes(requests).map(Math.round), [0, 600, 1200, 1800, 31_800]);
   });
+});
+
+t.test('guessing keys is bounded where auth is optional, and where a route has no limits', async (t) => {
+  const simulation = new Simulation({
+    ...KNOWN,
+    auth: { wrong_keys: '3/min' },
+    routes: [{}, { path: '/private', auth: 'required' }],
+  });
+  const consumerFor = (key) => simulation.send(withKey(key)).passage.request.identity?.consumer;
+  for (const key of 'abc') consumerFor(key);
+  t.equal(consumerFor('plain'), undefined);
+  t.match(simulation.send({ ...withKey('plain'), url: '/private' }), { status: 429, headers: { 'retry-after': '20' } });
+  simulation.advance(20_000);
+  t.ok(consumerFor('plain'));
+  for (const key of 'abc') consumerFor(key);
+  t.ok(consumerFor('plain'), 'once proved, it keeps working');
 });

@@ -1,3 +1,5 @@
+import { once } from 'node:events';
+import { connect, constants } from 'node:http2';
 import { createServer } from 'node:http';
 import { join } from 'node:path';
 import express from 'express';
@@ -108,4 +110,48 @@ t.test('with Redis, a handler may finish after close', needsRedis, async (t) => 
   await weir.close();
   finish(200);
   t.equal((await reply).status, 200);
+});
+
+t.test('on HTTP/2, as on HTTP/1.1', async (t) => {
+  const weir = await createMiddleware({
+    consumers: { acme: { api_keys: 'key' } },
+    upstreams: { app: { protect: { concurrency: 1, max_wait: '30s' } } },
+    defaults: { request_headers: { 'X-Consumer': { from: 'consumer' } } },
+    routes: [{ host: 'api.test', auth: 'required', upstream: 'app', max_body: '1kb' }],
+  });
+  const app = Fastify({ http2: true, forceCloseConnections: true });
+  const held = [];
+  app.addHook('onRequest', async (_, reply) => void reply.header('Cache-Control', 'public'));
+  app.addHook('onRequest', weir.fastify);
+  app.all('/', async ({ headers }) => headers['x-consumer'] ?? 'nobody');
+  app.get('/held', (_, reply) => void held.push(reply));
+  const session = connect(await app.listen({ host: '127.0.0.1', port: 0 }));
+  t.teardown(() => (session.destroy(), weir.close(), app.close()));
+  const known = { ':authority': 'api.test', 'x-api-key': 'key' };
+  const ask = async (headers) => {
+    const stream = session.request(headers);
+    const [head] = await once(stream, 'response');
+    return [head[':status'], head['cache-control'], (await stream.toArray()).join('')];
+  };
+  t.match(await ask({ ':authority': 'api.test' }), [401, /^no-store$/]);
+  t.match(await ask({ ':authority': 'api.test', host: 'other.test' }), [400]);
+  t.same(await ask({ ':authority': 'other.test', 'x-consumer': 'forged' }), [200, 'public', 'nobody']);
+
+  const abandoned = session.request({ ...known, ':path': '/held' });
+  await until(() => held.length === 1);
+  abandoned.close(constants.NGHTTP2_CANCEL);
+  await once(abandoned, 'close');
+  const next = ask(known);
+  held[0].send('too late');
+  t.same(await next, [200, 'public', 'acme']);
+
+  const upload = session.request({ ...known, ':method': 'POST', 'content-type': 'text/plain' }).on('error', () => {});
+  let isAnswered = false;
+  upload
+    .on('response', () => (isAnswered = true))
+    .resume()
+    .end('x'.repeat(5000));
+  await new Promise((resolve) => upload.on('close', resolve));
+  t.notOk(isAnswered, 'a body with no length is cut at max_body');
+  t.match(await ask(known), [200]);
 });

@@ -1,13 +1,14 @@
 import { generateKeyPairSync } from 'node:crypto';
 import { SignJWT, UnsecuredJWT } from 'jose';
 import t from 'tap';
+import { errorsOf, UPSTREAM } from '../support/config.js';
 import { Simulation } from '../support/simulation.js';
 import { service, until } from '../support/sockets.js';
 
 const SECRET = 'a secret of at least thirty-two bytes';
 const pair = () => generateKeyPairSync('ec', { namedCurve: 'P-256' });
 const sign = (claims, key = Buffer.from(SECRET), header = { alg: 'HS256' }) =>
-  new SignJWT(claims).setProtectedHeader(header).sign(key);
+  new SignJWT({ exp: 9e9, ...claims }).setProtectedHeader(header).sign(key);
 
 function verifying(jwt, route = { auth: 'required' }) {
   const settings = {
@@ -71,7 +72,7 @@ t.test('a known token is not verified again, and is never accepted past its expi
   t.equal(await present(token), 'unauthorized');
   const lasting = await sign({ sub: 'a' });
   await present(lasting);
-  simulation.reload({ ...settings, auth: { jwt: { secret: 'replaced' } } });
+  simulation.reload({ ...settings, auth: { jwt: { secret: SECRET.toUpperCase() } } });
   t.equal(await present(lasting), 'unauthorized');
 });
 
@@ -99,13 +100,64 @@ t.test('a JWKS is fetched once; while it cannot be, the answer is 503 rather tha
   const issuer = await service(t, (req, res) =>
     res.writeHead(status).end(JSON.stringify({ keys: [{ ...publicKey.export({ format: 'jwk' }), kid: 'one' }] })),
   );
-  const { present } = verifying({ jwks_url: issuer.url });
+  const { present, simulation } = verifying({ jwks_url: issuer.url, waive: ['issuer', 'audience'] });
   const token = (sub, kid = 'one') => sign({ sub }, privateKey, { alg: 'ES256', kid });
   t.equal(await present(token('a')), 'auth_unavailable');
   status = 200;
+  simulation.advance(1000);
   t.match(
     [await present(token('b')), await present(token('c')), await present(token('d', 'made-up'))],
     [{ consumer: 'b' }, { consumer: 'c' }, 'unauthorized'],
   );
   t.equal(issuer.seen.length, 2);
+});
+
+t.test('the config must check who a token is for, or waive that by name', async (t) => {
+  const errors = (jwt) => errorsOf(JSON.stringify({ auth: { jwt }, routes: [{ upstream: UPSTREAM }] }));
+  const jwks_url = 'https://id.example.com/keys';
+  t.match(errors({ jwks_url }), [/needs issuer: .*waive: \[issuer\]/, /needs audience: .*waive: \[audience\]/]);
+  t.same(errors({ jwks_url, issuer: 'id', waive: 'audience' }), []);
+  t.match(errors({ secret: 'x' }), [/at least 32/]);
+  const endless = await sign({ sub: 'a', exp: undefined });
+  t.equal(await verifying({ secret: SECRET }).present(endless), 'unauthorized');
+  t.match(await verifying({ secret: SECRET, waive: 'exp' }).present(endless), { consumer: 'a' });
+});
+
+t.test("an issuer's clock may be a minute ahead, and names may have dots at any depth", async (t) => {
+  const { present, simulation } = verifying({ secret: SECRET, consumer_claim: 'kubernetes.io.account.v1.name' });
+  const [now, claims] = [simulation.clock.wall() / 1000, { 'kubernetes.io': { 'account.v1': { name: 'a' } } }];
+  t.match(await present(sign({ ...claims, nbf: now + 59 })), { consumer: 'a' });
+  for (const times of [{ nbf: now + 61 }, { exp: now - 1 }])
+    t.equal(await present(sign({ ...claims, ...times })), 'unauthorized');
+});
+
+t.test('the last good keys serve for a day, and fetches back off', async (t) => {
+  const { publicKey, privateKey } = pair();
+  let answer = (res) => res.end(JSON.stringify({ keys: [{ ...publicKey.export({ format: 'jwk' }), kid: 'one' }] }));
+  const issuer = await service(t, (req, res) => answer(res));
+  const { present, simulation } = verifying({ jwks_url: issuer.url, waive: ['issuer', 'audience'] });
+  const token = (sub, kid = 'one') => sign({ sub }, privateKey, { alg: 'ES256', kid });
+  await present(token('first'));
+  answer = (res) => res.writeHead(502).end();
+  simulation.advance(11 * 60_000);
+  for (const sub of 'abcdef') t.match(await present(token(sub)), { consumer: sub });
+  t.equal(await present(token('g', 'rotated')), 'auth_unavailable');
+  t.equal(issuer.seen.length, 2);
+  simulation.advance(24 * 3_600_000);
+  t.equal(await present(token('late')), 'auth_unavailable');
+});
+
+t.test('a key server that hangs holds up a token for half a second at most', async (t) => {
+  const { publicKey, privateKey } = pair();
+  const keys = JSON.stringify({ keys: [publicKey.export({ format: 'jwk' })] });
+  const issuer = await service(t, (req, res) => issuer.seen.length === 1 && res.end(keys));
+  const { present, simulation } = verifying({ jwks_url: issuer.url, waive: ['issuer', 'audience'] });
+  const token = (sub) => sign({ sub }, privateKey, { alg: 'ES256' });
+  await present(token('first'));
+  simulation.advance(11 * 60_000);
+  const waiting = present(token('a'));
+  await until(() => issuer.seen.length === 2);
+  t.match(await present(token('b')), { consumer: 'b' });
+  simulation.advance(500);
+  t.match(await waiting, { consumer: 'a' });
 });

@@ -9,7 +9,13 @@ import { seeded } from '../support/random.js';
 import { needsRedis, startRedis } from '../support/redis.js';
 import { chargeOf, inRedis } from '../support/stores.js';
 
-const gap = fc.oneof(fc.constant(0), fc.nat(40), fc.double({ min: 0, max: 900, noNaN: true }), fc.nat(4000));
+const gap = fc.oneof(
+  fc.constant(0),
+  fc.nat(40),
+  fc.double({ min: 0, max: 900, noNaN: true }),
+  fc.nat(4000),
+  fc.nat(20_000),
+);
 const rate = fc
   .tuple(fc.integer({ min: 3, max: 9 }), fc.integer({ min: 1, max: 7 }))
   .map(([count, seconds]) => `${count}/${seconds}s`);
@@ -17,10 +23,10 @@ const figures = {
   token_bucket: fc.record({ rate, burst: fc.integer({ min: 3, max: 9 }), queue: fc.nat(3) }),
   leaky_bucket: fc.record({ rate, queue: fc.nat(6) }),
   sliding_window: fc.record({ rate, precision: fc.constantFrom('0s', '30ms', '1s') }),
-  quota: fc.record({ rate: fc.constantFrom('9/min', '20/min', '30/h') }),
+  quota: fc.record({ rate: fc.constantFrom('9/min', '20/min', '30/h', '40/day') }),
   concurrency: fc.record({ max: fc.integer({ min: 1, max: 4 }) }),
 };
-/** Two versions of one limit, as before and after a reload. */
+/** Two versions of one limit, as before and after a reload, or at two gateways during a rolling deploy. */
 const versions = fc
   .constantFrom(...Object.keys(figures))
   .chain((algorithm) =>
@@ -53,7 +59,7 @@ t.test('limits decide alike', needsRedis, async (t) => {
         continue;
       }
       const [ours, theirs] = [0, 1].map(() => {
-        const bill = limits.map((both) => chargeOf(both[Number(index > 25)], key, cost));
+        const bill = limits.map((both) => chargeOf(both[index > 35 ? pick % 2 : Number(index > 18)], key, cost));
         const draws = action === 'draw' ? bill.filter(({ rule }) => rule.kind !== 'concurrency') : [];
         return {
           bill,

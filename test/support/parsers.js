@@ -38,7 +38,7 @@ function forwardedBy(client_ip_header) {
     configOf({ trusted_proxies: ['10.0.0.0/8', '::/1'], client_ip_header }),
     silentLog,
   );
-  return (text) => addresses.of({ peer, headers: [client_ip_header, text] }).key(64);
+  return (text) => addresses.originOf({ peer, headers: [client_ip_header, text] }).address.key(64);
 }
 
 /** Each with the pieces that mean something to it, and the text around them that gets it past its first checks. */

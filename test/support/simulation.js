@@ -45,8 +45,12 @@ export class Simulation {
     const finish = (status, replyHeaders) => {
       if (request.status) return;
       passage.addReplyHeaders(replyHeaders);
-      const pairs = replyHeaders.flatMap((text, i) => (i % 2 ? [] : [[text.toLowerCase(), replyHeaders[i + 1]]]));
-      Object.assign(request, { status, headers: Object.fromEntries(pairs), finishedAt: this.clock.now() });
+      const headers = {};
+      for (let i = 0; i < replyHeaders.length; i += 2) {
+        const name = replyHeaders[i].toLowerCase();
+        headers[name] = name in headers ? `${headers[name]}, ${replyHeaders[i + 1]}` : replyHeaders[i + 1];
+      }
+      Object.assign(request, { status, headers, finishedAt: this.clock.now() });
       passage.clientFinished();
     };
     const head = {
@@ -54,6 +58,7 @@ export class Simulation {
       url,
       headers: Array.isArray(headers) ? headers : Object.entries(headers).flat(),
       peer: IpAddress.parse(from),
+      scheme: 'http',
     };
     const passage = this.engine.passage(head, {
       gatherBody: () => !body,

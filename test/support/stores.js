@@ -6,6 +6,7 @@ import { systemClock } from '#weir/base/clock';
 import { silentLog } from '#weir/base/log';
 import { VirtualClock } from '#weir/base/virtual-clock';
 import { Charge } from '#weir/limits/charge';
+import { LocalBacking } from '#weir/stores/local-backing';
 import { LeasingStore } from '#weir/stores/leases';
 import { MemoryStore } from '#weir/stores/memory/store';
 import { PrimaryBacking } from '#weir/stores/primary/backing';
@@ -33,7 +34,8 @@ export function inMemory(clock = epochClock()) {
 }
 
 export function inPrimary(clock = epochClock(), processes = 2) {
-  const bank = new Bank(new MemoryStore(clock), clock);
+  const { store, standby } = new LocalBacking(clock, silentLog);
+  const bank = new Bank(store, standby, clock);
   let count = 0;
   const instance = () => {
     const copying = (receiver) => (messages) => receiver().receive(deserialize(serialize(messages)));
@@ -78,7 +80,7 @@ export function inRedis(t, where, clock = epochClock()) {
     await link.open();
     links.push(link);
     const remote = new RedisCounters(link, clock);
-    const coordinator = new RedisCoordinator(link);
+    const coordinator = new RedisCoordinator(link, clock, silentLog);
     t.teardown(() => (coordinator.close(), link.close()));
     return { store: new LeasingStore(remote, clock), remote, coordinator, link };
   };

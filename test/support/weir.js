@@ -48,10 +48,13 @@ export async function weir(args, { input, env, cwd } = {}) {
 export const yamlOf = (config) => stringify({ listen: '127.0.0.1:0', admin: '127.0.0.1:0', ...config });
 
 /** Starts `weir run` on `config`, and stops it when the test ends. */
-export async function startWeir(t, config, { dir = folder(), args = ['run'], env, main = MAIN, readLog = true } = {}) {
+export async function startWeir(t, config, options = {}) {
+  const { dir = folder(), args = ['run'], env, main = MAIN, readLog = true, openFiles } = options;
   const file = join(dir, 'gateway.yaml');
   if (config) writeFileSync(file, yamlOf(config));
-  const child = spawn(process.execPath, [main, ...args], { cwd: dir, env: { ...process.env, ...env } });
+  const limited = openFiles ? ['sh', '-c', `ulimit -n ${openFiles} && exec "$0" "$@"`] : [];
+  const [command, ...rest] = [...limited, process.execPath, main, ...args];
+  const child = spawn(command, rest, { cwd: dir, env: { ...process.env, ...env } });
   const exited = once(child, 'exit').then(([code]) => code);
   t.teardown(() => (child.kill('SIGKILL'), exited));
   const linesOf = (stream, lines = []) => {
@@ -81,6 +84,11 @@ export async function startWeir(t, config, { dir = folder(), args = ['run'], env
     url: urls[0],
     port: Number(new URL(urls[0]).port),
     send: (path = '/', options) => send(urls[0], { path, ...options }),
+    api: (method, path) => send(admin + path, { method }),
+    /** Resolves to the admin API's answer. */
+    reload: (next) => (writeFileSync(file, yamlOf(next)), send(`${admin}/api/reload`, { method: 'POST' })),
+    stop: () => (child.kill('SIGTERM'), exited),
+    workerPids: () => events.flatMap(({ worker, pid }) => (worker ? pid : [])),
     logged: (matches) => until(() => log.find(matches), matches),
     /** The sum of the samples whose line starts with `name` and has each of `labels`. */
     metric: async (name, ...labels) => {

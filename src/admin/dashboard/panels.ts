@@ -9,7 +9,7 @@ const key = (text: string): HTMLElement => element('div', 'key', text);
 export function facts({ ready, config, redis, workers, connections }: Status): Node[] {
   const redisState = redis?.up ? `Redis connected, ${redis.processes} in the fleet` : 'Redis unavailable';
   return [
-    element('li', ready ? 'good' : 'warning', ready ? 'Ready' : 'Draining'),
+    element('li', ready ? 'good' : 'warning', ready ? 'Ready' : 'Not ready'),
     element(
       'li',
       config.error ? 'bad' : '',
@@ -25,6 +25,8 @@ export function alerts({ config, redis }: Status): string[] {
     config.error && `The last reload failed, and the old config is still running.\n${config.error}`,
     config.needs_restart.length > 0 && `A restart is needed for the change to ${config.needs_restart.join(', ')}.`,
     redis && !redis.up && `Redis is unavailable (${redis.error}), so on_failure applies.`,
+    redis?.eviction_policy &&
+      `Redis has maxmemory-policy ${redis.eviction_policy}, so when it is full, spent quotas start afresh. Set it to noeviction.`,
   ].filter((text) => typeof text === 'string');
 }
 

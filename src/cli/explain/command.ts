@@ -1,6 +1,6 @@
-import { METHODS } from 'node:http';
 import { InputError } from '../../base/errors.js';
 import { firstHeader } from '../../base/headers.js';
+import { METHODS } from '../../base/methods.js';
 import { toWire } from '../../base/paths.js';
 import { printable } from '../../base/text.js';
 import { formatDuration, SECOND } from '../../base/units.js';
@@ -39,7 +39,8 @@ function headOf(method: string, url: string, { header = [], ip }: ExplainOptions
   // As curl does: the URL's host is the Host header unless one is given, and the fragment stays behind.
   const [, host, target = ''] = /^(?:https?:\/\/)?([^/?#]*)([^#]*)/i.exec(url)!;
   if (host && !firstHeader(headers, 'host')) headers.push('Host', host);
-  return { method: method.toUpperCase(), url: toWire(target.startsWith('/') ? target : `/${target}`), headers, peer };
+  const path = toWire(target.startsWith('/') ? target : `/${target}`);
+  return { method: method.toUpperCase(), url: path, headers, peer, scheme: /^https:/i.test(url) ? 'https' : 'http' };
 }
 
 function asText({ route, rivals, client, cost = 1, limits, queue, upstream, answer }: Explanation): string {

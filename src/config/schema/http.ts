@@ -1,8 +1,9 @@
-import { METHODS } from 'node:http';
 import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
 import { messageOf } from '../../base/errors.js';
 import { HOP_BY_HOP } from '../../base/headers.js';
+import { LinearRegex } from '../../base/linear-regex.js';
+import { METHODS } from '../../base/methods.js';
 import { hidesDotSegment, toWire } from '../../base/paths.js';
 import { unknownWord } from '../complaints.js';
 import { count, reject, scalar } from './parts.js';
@@ -48,7 +49,10 @@ export const path = scalar({ title: 'path', type: 'string' }, (value) => {
 
 export const regex = scalar({ title: 'regex', type: 'string' }, (value) => {
   try {
-    return value.startsWith('(?i)') ? new RegExp(value.slice(4), 'i') : new RegExp(value);
+    const parsed = value.startsWith('(?i)') ? new RegExp(value.slice(4), 'i') : new RegExp(value);
+    // The config stays plain data, so this only checks that it compiles.
+    new LinearRegex(parsed);
+    return parsed;
   } catch (error) {
     return reject(messageOf(error));
   }

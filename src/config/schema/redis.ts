@@ -6,8 +6,16 @@ import { clientTls } from './upstreams.js';
 // No message here repeats the value, which may hold a password.
 const url = scalar({ title: 'URL', type: 'string' }, (written) => {
   const value = written.trim();
-  if (/^rediss?:\/\/[^/]/.test(value) && URL.canParse(value) && /^\/?\d*$/.test(new URL(value).pathname)) return value;
-  return reject('write it like redis://host:6379/0, or rediss:// for TLS; percent-encode a password in it');
+  const parsed = /^rediss?:\/\/[^/]/.test(value) && URL.canParse(value) ? new URL(value) : undefined;
+  if (!parsed || parsed.hash || !/^\/?\d*$/.test(parsed.pathname)) {
+    reject('write it like redis://host:6379/0, or rediss:// for TLS; percent-encode a password in it');
+  }
+  try {
+    decodeURIComponent(`${parsed.username}:${parsed.password}`);
+  } catch {
+    reject('a % in its password must be written %25; or give the password as it is, in redis.password');
+  }
+  return value;
 });
 
 const node = scalar({ title: 'host:port', type: 'string' }, (value) => {

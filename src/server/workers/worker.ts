@@ -15,12 +15,13 @@ let primary: PrimaryBacking;
 let gateway: Promise<Gateway>;
 
 const api = {
-  start: async (config: Config, owner: string) => {
+  start: async (config: Config, owner: string, name: string) => {
     primary = new PrimaryBacking(channel, owner, config.workers, systemClock);
-    gateway = openBacking(config, systemClock, log, primary).then((backing) => new Gateway(config, backing, log));
+    gateway = openBacking(config, systemClock, log, primary).then((backing) => new Gateway(config, backing, log, name));
     return (await gateway).listen();
   },
   configure: async (config: Config) => (await gateway).configure(config),
+  ping: () => true,
   reopenLogs: async () => (await gateway).reopenLogs(),
   snapshot: async () => (await gateway).snapshot(),
   inquire: async (inquiries: Inquiry[], reset: boolean) => (await gateway).inquire(inquiries, reset),

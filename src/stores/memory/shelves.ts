@@ -31,7 +31,10 @@ export class ObjectShelf<State> implements Shelf<State> {
 
 const WIDTH = 4;
 
-/** Buckets as rows of a typed array: 32 bytes a key, and nothing for the garbage collector to visit. */
+/**
+ * Buckets as rows of a typed array: 32 bytes a key, and nothing for the garbage collector to visit.
+ * `get` gives a copy, which a bucket's `assess` changes freely.
+ */
 export class BucketShelf implements Shelf<BucketState> {
   private rows = new Float64Array(8 * WIDTH);
   private readonly gaps = new Map<number, BucketState['gaps']>();

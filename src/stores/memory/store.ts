@@ -4,16 +4,18 @@ import type { Rule } from '../../config/rules.js';
 import { bucket } from '../../limits/bucket.js';
 import type { Account, Charge } from '../../limits/charge.js';
 import { concurrency } from '../../limits/concurrency.js';
-import { quota, type QuotaState } from '../../limits/quota.js';
+import { quota } from '../../limits/quota.js';
 import type { Store } from '../../limits/store.js';
 import { window } from '../../limits/window.js';
+import { isStandIn } from '../standby.js';
+import { SettledDate } from './settled-date.js';
 import { BucketShelf, ObjectShelf } from './shelves.js';
 import { Table } from './table.js';
 
-const NEW_TABLE: Record<Rule['kind'], (name: string) => Table> = {
+const NEW_TABLE: Record<Rule['kind'], (name: string, date: SettledDate) => Table> = {
   bucket: (name) => new Table(name, bucket, new BucketShelf(), true),
   window: (name) => new Table(name, window, new ObjectShelf(() => window.fresh()), true),
-  quota: (name) => new Table(name, quota, new ObjectShelf(() => quota.fresh()), false),
+  quota: (name, date) => new Table(name, quota, new ObjectShelf(() => quota.fresh()), false, (wall) => date.of(wall)),
   concurrency: (name) => new Table(name, concurrency, new ObjectShelf(() => concurrency.fresh()), false),
 };
 
@@ -24,12 +26,6 @@ const SWEEP_SLICE = 5000;
 export interface TableUsage {
   keys: number;
   overflows: number;
-}
-
-export interface QuotaBatch {
-  id: string;
-  name: string;
-  counters: [key: string, used: number, resetsAt: number][];
 }
 
 /** Counters in this process. Every answer is immediate. */
@@ -43,8 +39,11 @@ export class MemoryStore implements Store {
     concurrency: new Map(),
   };
   private sweeper: Timer | undefined;
+  private readonly date: SettledDate;
 
-  constructor(private readonly clock: Clock) {}
+  constructor(private readonly clock: Clock) {
+    this.date = new SettledDate(clock);
+  }
 
   take(charges: readonly Charge[]): boolean {
     if (charges.length === 1) return this.takeOne(charges[0]!);
@@ -70,15 +69,33 @@ export class MemoryStore implements Store {
     return !charge.vetoes;
   }
 
-  /** Answers a charge without paying it. */
-  peek(charge: Charge): void {
-    this.tableFor(charge.limit, charge.rule.kind).assess(charge, this.timeFor(charge.rule.kind));
+  peek(charges: readonly Charge[]): boolean {
+    for (const charge of charges) {
+      this.tableFor(charge.limit, charge.rule.kind).assess(charge, this.timeFor(charge.rule.kind));
+    }
+    return !charges.some(({ vetoes }) => vetoes);
   }
 
   inspect(charge: Charge, reset: boolean): Promise<void> {
-    if (reset) this.tableFor(charge.limit, charge.rule.kind).delete(charge.key);
-    if (reset && isQuota(charge)) this.quotaChanges++;
-    return Promise.resolve(this.peek(charge));
+    if (reset) this.delete(charge.rule.kind, charge.limit.id, charge.key);
+    return Promise.resolve(void this.peek([charge]));
+  }
+
+  delete(kind: Rule['kind'], id: string, key: string): void {
+    this.tables[kind].get(id)?.delete(key);
+    if (kind === 'quota') this.quotaChanged(id);
+  }
+
+  /** Replaces a counter with one that has the charge's `cost` used, and is whole again in its `resetIn`. */
+  overwrite(charge: Charge): void {
+    const { rule, key, cost, resetIn } = charge;
+    const table = this.tableFor(charge.limit, rule.kind);
+    const now = this.timeFor(rule.kind);
+    table.delete(key);
+    table.assess(charge, now);
+    // When a window's requests were made is not known, so all count as made with the last.
+    if (rule.kind === 'window') charge.hold = resetIn - rule.rate.period;
+    if (cost > 0 && charge.counter === key) table.spend(charge, now);
   }
 
   /** Pays as much of a draw's cost as its part of what remains allows, and sets its cost to that. */
@@ -96,28 +113,18 @@ export class MemoryStore implements Store {
     if (!charge.paid) return;
     charge.paid = false;
     const { kind } = charge.rule;
-    if (kind === 'quota') this.quotaChanges++;
+    if (kind === 'quota') this.quotaChanged(charge.limit.id);
     this.tables[kind].get(charge.limit.id)?.refund(charge, this.timeFor(kind));
   }
 
-  /** The live quota counters, in batches that each take about a millisecond to make. */
-  *quotaBatches(): Generator<QuotaBatch> {
-    for (const [id, table] of this.tables.quota) {
-      let counters: QuotaBatch['counters'] = [];
-      for (const [key, state] of table.entries()) {
-        const { used, resetsAt } = state as QuotaState;
-        if (counters.push([key, used, resetsAt]) < 2000) continue;
-        yield { id, name: table.name, counters };
-        counters = [];
-      }
-      if (counters.length > 0) yield { id, name: table.name, counters };
-    }
+  /** By the limit's id. Stand-ins are left out, since what they count belongs to Redis. */
+  tablesOf(kind: Rule['kind']): [id: string, table: Table][] {
+    return [...this.tables[kind]].filter(([id]) => !isStandIn(id));
   }
 
-  restoreQuotas({ id, name, counters }: QuotaBatch): void {
-    const wall = this.clock.wall();
-    const table = this.tableFor({ id, name }, 'quota');
-    for (const [key, used, resetsAt] of counters) if (resetsAt > wall) table.set(key, { used, resetsAt });
+  dropQuotas(id: string): void {
+    this.tables.quota.delete(id);
+    this.quotaChanged(id);
   }
 
   /** By the limit's name. */
@@ -135,18 +142,22 @@ export class MemoryStore implements Store {
   }
 
   private spend(table: Table, charge: Charge, now: number): void {
-    if (isQuota(charge)) this.quotaChanges++;
+    if (isQuota(charge)) this.quotaChanged(charge.limit.id);
     table.spend(charge, now);
+  }
+
+  private quotaChanged(id: string): void {
+    if (!isStandIn(id)) this.quotaChanges++;
   }
 
   private timeFor(kind: Rule['kind']): number {
     return kind === 'quota' ? this.clock.wall() : this.clock.now();
   }
 
-  private tableFor(limit: Pick<Account, 'id' | 'name'>, kind: Rule['kind']): Table {
+  tableFor(limit: Pick<Account, 'id' | 'name'>, kind: Rule['kind']): Table {
     let table = this.tables[kind].get(limit.id);
     if (!table) {
-      this.tables[kind].set(limit.id, (table = NEW_TABLE[kind](limit.name)));
+      this.tables[kind].set(limit.id, (table = NEW_TABLE[kind](limit.name, this.date)));
       this.sweeper ??= this.clock.idly(SWEEP_EVERY, () => this.sweep());
     }
     return table;

@@ -16,12 +16,16 @@ export class Table<R extends Rule = Rule, State = unknown> {
   private slot = NONE;
   private state: State | undefined;
 
-  /** @param evicts whether a live counter may be dropped to make room */
+  /**
+   * @param evicts whether a live counter may be dropped to make room
+   * @param sweepTime how far the clock has certainly got, given what it reads
+   */
   constructor(
     readonly name: string,
-    private readonly algorithm: Algorithm<R, State>,
+    readonly algorithm: Algorithm<R, State>,
     private readonly shelf: Shelf<State>,
     private readonly evicts: boolean,
+    private readonly sweepTime: (now: number) => number = (now) => now,
   ) {}
 
   get size(): number {
@@ -39,9 +43,7 @@ export class Table<R extends Rule = Rule, State = unknown> {
     this.algorithm.assess(state, charge.rule as R, charge, now);
     this.slot = slot;
     this.state = state;
-    if (slot === NONE) return;
-    this.index.touch(slot);
-    this.shelf.put(slot, state);
+    if (slot !== NONE) this.index.touch(slot);
   }
 
   /** Pays the charge that was last assessed. */
@@ -62,7 +64,7 @@ export class Table<R extends Rule = Rule, State = unknown> {
     if (slot === NONE) return;
     const state = this.shelf.get(slot);
     this.algorithm.refund(state, charge.rule as R, charge, now);
-    if (this.algorithm.freshAt(state) <= now) this.remove(slot);
+    if (this.algorithm.freshAt(state) <= this.sweepTime(now)) this.remove(slot);
     else this.shelf.put(slot, state);
   }
 
@@ -79,6 +81,11 @@ export class Table<R extends Rule = Rule, State = unknown> {
     }
   }
 
+  get(key: string): State | undefined {
+    const slot = this.index.find(key);
+    return slot === NONE ? undefined : this.shelf.get(slot);
+  }
+
   set(key: string, state: State): void {
     const slot = this.index.find(key);
     this.shelf.put(slot === NONE ? this.index.add(key) : slot, state);
@@ -86,9 +93,10 @@ export class Table<R extends Rule = Rule, State = unknown> {
 
   /** Drops up to `most` of the oldest counters that equal fresh ones, and returns how many. */
   sweep(now: number, most: number): number {
+    const time = this.sweepTime(now);
     let dropped = 0;
     for (; dropped < most && this.index.oldest !== NONE; dropped++) {
-      if (this.algorithm.freshAt(this.shelf.get(this.index.oldest)) > now) break;
+      if (this.algorithm.freshAt(this.shelf.get(this.index.oldest)) > time) break;
       this.remove(this.index.oldest);
     }
     return dropped;

@@ -2,19 +2,30 @@ import type { Channel } from '../../base/channel.js';
 import type { Clock } from '../../base/clock.js';
 import type { Rule } from '../../config/rules.js';
 import type { Allotment, Claim, Coordinator } from '../../limits/allotment.js';
-import type { Charge } from '../../limits/charge.js';
-import type { Backing, BackingState } from '../backing.js';
+import { accountOf, type Charge } from '../../limits/charge.js';
+import type { BackingState, InstanceBacking } from '../backing.js';
 import { LeasingStore } from '../leases.js';
 import type { Remote } from '../remote.js';
+import { isStandIn, type Standby } from '../standby.js';
 import { readRow, toRow, type Row, type Terms } from './rows.js';
 import type { TellerApi } from './teller.js';
 
 /** A worker's counters and capacity, which are in the primary process. It never fails, since no worker outlives that. */
-export class PrimaryBacking implements Backing, Remote, Coordinator {
+export class PrimaryBacking implements InstanceBacking, Remote, Coordinator {
   readonly isUp = true;
   readonly store: LeasingStore;
+  readonly standby: Standby = {
+    mirror: (standIn) => this.channel.tell('mirror', this.rowOf(standIn)),
+    credit: (standIn) => this.channel.tell('credit', this.rowOf(standIn)),
+    owe: (charge, used) => this.channel.tell('owe', this.rowOf(charge), used),
+    debts: (most) => this.channel.ask('debts', most),
+    settle: (debts) => this.channel.tell('settle', debts),
+    reset: (reset) => this.channel.tell('reset', reset),
+  };
   private readonly listeners = new Map<string, () => void>();
   private readonly numberOfRule = new WeakMap<Rule, number>();
+  /** A stand-in may have the very rule of the limit that it stands in for. */
+  private readonly numberOfStandInRule = new WeakMap<Rule, number>();
   private readonly numberOfTerms = new Map<string, number>();
 
   constructor(
@@ -75,17 +86,17 @@ export class PrimaryBacking implements Backing, Remote, Coordinator {
   }
 
   private rowOf(charge: Charge): Row {
-    let number = this.numberOfRule.get(charge.rule);
+    const numbers = isStandIn(charge.limit.id) ? this.numberOfStandInRule : this.numberOfRule;
+    let number = numbers.get(charge.rule);
     if (number === undefined) {
-      const { id, name, dry_run, max_keys, scope, lease, shards, key } = charge.limit;
-      const terms: Terms = [{ id, name, dry_run, max_keys, scope, lease, shards, key }, charge.rule];
+      const terms: Terms = [accountOf(charge.limit), charge.rule];
       // By content too, so that reloads that change nothing add nothing.
       const content = JSON.stringify(terms);
       if (!this.numberOfTerms.has(content)) {
         this.numberOfTerms.set(content, this.numberOfTerms.size);
         this.channel.tell('define', terms);
       }
-      this.numberOfRule.set(charge.rule, (number = this.numberOfTerms.get(content)!));
+      numbers.set(charge.rule, (number = this.numberOfTerms.get(content)!));
     }
     return toRow(number, charge);
   }

@@ -1,7 +1,9 @@
 import type { Clock } from '../../base/clock.js';
 import { allot, freshLedger, type Allotment, type Claim, type Ledger } from '../../limits/allotment.js';
 import type { Charge } from '../../limits/charge.js';
+import type { Debt } from '../debts.js';
 import type { MemoryStore } from '../memory/store.js';
+import type { LocalStandby, Reset } from '../standby.js';
 import { fromRow, toRow, type Row, type Terms } from './rows.js';
 
 /** What the primary process keeps for all its workers. */
@@ -12,6 +14,7 @@ export class Bank {
 
   constructor(
     readonly store: MemoryStore,
+    readonly standby: LocalStandby,
     readonly clock: Clock,
   ) {}
 }
@@ -59,6 +62,30 @@ export class Teller {
     return toRow(row[0], charge);
   }
 
+  mirror(row: Row): void {
+    this.bank.standby.mirror(this.read(row));
+  }
+
+  credit(row: Row): void {
+    this.bank.standby.credit(this.read(row));
+  }
+
+  owe(row: Row, used: number): void {
+    this.bank.standby.owe(this.read(row), used);
+  }
+
+  debts(most: number): Debt[] {
+    return this.bank.standby.debts(most);
+  }
+
+  settle(debts: Debt[]): void {
+    this.bank.standby.settle(debts);
+  }
+
+  reset(reset: Reset): void {
+    this.bank.standby.reset(reset);
+  }
+
   allot(upstream: string, claim: Claim): Allotment {
     const { ledgers, tellers, clock } = this.bank;
     if (!ledgers.has(upstream)) ledgers.set(upstream, freshLedger());
@@ -79,4 +106,4 @@ export class Teller {
   }
 }
 
-export type TellerApi = Pick<Teller, 'define' | 'decide' | 'refund' | 'inspect' | 'allot'>;
+export type TellerApi = Omit<Teller, 'close'>;

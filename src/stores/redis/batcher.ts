@@ -55,10 +55,10 @@ export class Batcher {
 
   /** The requests were decided without these answers, so whatever Redis took for them is owed back. */
   private undo(operations: readonly Operation[], answers: Buffer): void {
-    const refunds = operations.flatMap(({ op, charge }, index) => {
+    const refunds = operations.flatMap(({ charge }, index) => {
       const receipt = charge.copy();
       decode(answers, index, receipt);
-      return receipt.paid && op !== OPS.assert ? { op: OPS.refund, charge: receipt } : [];
+      return receipt.paid ? { op: OPS.refund, charge: receipt } : [];
     });
     if (refunds.length > 0) this.link.tell((deadline) => this.execute(refunds, deadline));
   }

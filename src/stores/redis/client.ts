@@ -9,9 +9,12 @@ type Script<Result> = (keyCount: number, ...args: (string | number | Buffer)[]) 
 export type Client = (Redis | Cluster) & {
   chargesBuffer: Script<Buffer>;
   allot: Script<unknown[]>;
-  heartbeat: Script<[processes: number, now: number]>;
+  debts: Script<0>;
+  heartbeat: Script<[processes: number, now: string, resets: string[]]>;
 };
 
+/** The version in every key. A change that an older Weir could not read needs a new one, and a migration. */
+const KEY_VERSION = 'v1';
 const RECONNECT_EVERY = 200;
 
 const lua = (name: string): string => readFileSync(new URL(`lua/${name}.lua`, import.meta.url), 'utf8');
@@ -21,17 +24,32 @@ export function createClient(config: RedisConfig, prelude = lua('prelude')): Cli
   const client = connect(config);
   // With no `numberOfKeys`, the caller gives the count first.
   client.defineCommand('charges', { lua: prelude + lua('algorithms') + lua('charges') });
+  client.defineCommand('debts', { lua: prelude + lua('algorithms') + lua('debts') });
   client.defineCommand('allot', { lua: prelude + lua('allot') });
   client.defineCommand('heartbeat', { lua: prelude + lua('heartbeat') });
   return client as Client;
 }
 
+export function keyPrefixOf({ prefix }: RedisConfig): string {
+  return `${prefix}:${KEY_VERSION}:`;
+}
+
+export function mastersOf(client: Redis | Cluster): Redis[] {
+  return client instanceof Cluster ? client.nodes('master') : [client];
+}
+
+/** When its own SELECT fails, ioredis goes on in database 0. So nothing is written before this has succeeded. */
+export async function confirmDatabase(client: Redis | Cluster): Promise<void> {
+  if (client instanceof Redis && client.options.db) await client.select(client.options.db);
+}
+
 /** Whatever could send a command a second time is turned off, since that would charge twice. */
 export function connect({ url, cluster, sentinel, username, password, tls }: RedisConfig): Redis | Cluster {
-  const host = url && new URL(url).hostname;
+  const address = url ? new URL(url) : undefined;
+  const host = address?.hostname;
   const options = {
-    username,
-    password,
+    username: username ?? (decodeURIComponent(address?.username ?? '') || undefined),
+    password: password ?? (decodeURIComponent(address?.password ?? '') || undefined),
     tls: tls && {
       ...tls,
       servername: tls.servername ?? (host && !isIP(host) && !host.startsWith('[') ? host : undefined),
@@ -53,7 +71,8 @@ export function connect({ url, cluster, sentinel, username, password, tls }: Red
     });
   }
   const single = { ...options, enableOfflineQueue: false, retryStrategy: () => RECONNECT_EVERY };
-  if (!sentinel) return new Redis(url!, single);
+  // ioredis would let even an empty password in the URL outrank the option.
+  if (!sentinel) return new Redis(Object.assign(address!, { username: '', password: '' }).href, single);
   return new Redis({
     ...single,
     name: sentinel.name,

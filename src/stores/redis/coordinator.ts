@@ -1,10 +1,18 @@
 import type { Cluster, Redis } from 'ioredis';
+import type { Clock } from '../../base/clock.js';
+import { messageOf } from '../../base/errors.js';
+import type { Log } from '../../base/log.js';
+import { SECOND } from '../../base/units.js';
 import { showable } from '../../routing/keys.js';
 import type { Allotment, Claim, Coordinator } from '../../limits/allotment.js';
 import { connect } from './client.js';
+import { isCallError } from './errors.js';
 import type { Link } from './link.js';
 
 type Answer = [string, string[], string, number, string, number, number, [string, string][], string[]];
+
+/** After Redis has refused the script, each process keeps to its own share for this long. */
+const RETRY_AFTER = 2 * SECOND;
 
 /** Keeps each upstream's ledger in Redis. */
 export class RedisCoordinator implements Coordinator {
@@ -12,18 +20,24 @@ export class RedisCoordinator implements Coordinator {
   private readonly listeners = new Map<string, () => void>();
   private readonly claims = new Map<string, Claim>();
   private subscriber: Redis | Cluster | undefined;
+  private isRefused = false;
+  private hasWarned = false;
 
-  constructor(private readonly link: Link) {
+  constructor(
+    private readonly link: Link,
+    private readonly clock: Clock,
+    private readonly log: Log,
+  ) {
     this.owner = link.owner;
     link.on('change', () => {
       // Whatever broke the link may have left this connection on a server that is no longer the one in use.
       if (link.isUp && this.subscriber) this.subscribe();
-      for (const listener of this.listeners.values()) listener();
+      this.notifyAll();
     });
   }
 
   get isUp(): boolean {
-    return this.link.isUp;
+    return this.link.isUp && !this.isRefused;
   }
 
   get processes(): number {
@@ -34,9 +48,12 @@ export class RedisCoordinator implements Coordinator {
     const { client, keyPrefix } = this.link;
     this.claims.set(upstream, claim);
     const key = `${keyPrefix}protect:{${showable(upstream)}}`;
-    const answer = await this.link.call((deadline) =>
-      client.allot(1, key, deadline, JSON.stringify(claim), `${keyPrefix}wake:`, upstream),
-    );
+    const answer = await this.link
+      .call((deadline) => client.allot(1, key, deadline, JSON.stringify(claim), `${keyPrefix}wake:`, upstream))
+      .catch((error: Error) => {
+        if (isCallError(error)) this.standDown();
+        throw error;
+      });
     const [now, turns, askAgainAt, slots, leader, held, clients, pauses, wake] = answer as Answer;
     return {
       now: Number(now),
@@ -66,12 +83,37 @@ export class RedisCoordinator implements Coordinator {
     );
   }
 
-  /** A wake-up only saves time: those who wait also ask again by themselves. So failures here are ignored. */
+  private notifyAll(): void {
+    for (const listener of this.listeners.values()) listener();
+  }
+
+  private standDown(): void {
+    if (this.isRefused) return;
+    this.isRefused = true;
+    this.notifyAll();
+    this.clock.idly(RETRY_AFTER, () => {
+      this.isRefused = false;
+      this.notifyAll();
+    });
+  }
+
+  private cannotSubscribe(error: unknown): void {
+    if (this.hasWarned || !isCallError(error)) return;
+    this.hasWarned = true;
+    this.log.warn(
+      {},
+      `Redis refuses the wake-up channels (${messageOf(error)}), so a freed slot can idle for 100 ms. ` +
+        `Add &${this.link.keyPrefix}wake:* to the user's ACL.`,
+    );
+  }
+
+  /** A wake-up only saves time: those who wait also ask again by themselves. */
   private subscribe(): void {
     this.subscriber?.disconnect();
     const subscriber = (this.subscriber = connect(this.link.config));
     subscriber.on('error', () => {});
-    subscriber.on('ready', () => void subscriber.subscribe(`${this.link.keyPrefix}wake:${this.owner}`).catch(() => {}));
+    const channel = `${this.link.keyPrefix}wake:${this.owner}`;
+    subscriber.on('ready', () => void subscriber.subscribe(channel).catch((error) => this.cannotSubscribe(error)));
     subscriber.on('message', (_: string, upstream: string) => this.listeners.get(upstream)?.());
   }
 }

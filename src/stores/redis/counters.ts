@@ -1,19 +1,24 @@
-import { Cluster } from 'ioredis';
 import { every, type Clock, type Timer } from '../../base/clock.js';
 import { SECOND } from '../../base/units.js';
 import type { Charge } from '../../limits/charge.js';
 import type { Remote } from '../remote.js';
 import { Batcher } from './batcher.js';
+import { isCrossSlot } from './errors.js';
 import type { Link } from './link.js';
-import { OPS, tagOf, type Operation } from './wire.js';
+import { keyOf, OPS, tagOf, type Operation } from './wire.js';
 
 const RENEW_EVERY = 2 * SECOND;
 const MOST_UNSENT = 5000;
 
+/** Follows what Redis says of each counter. */
+export interface BalanceObserver {
+  answered(charge: Charge): void;
+  refunded(receipt: Charge): void;
+}
+
 /** Counters in Redis. */
 export class RedisCounters implements Remote {
   private readonly batcher: Batcher;
-  private readonly isCluster: boolean;
   /** Concurrency charges in progress, by their number. They lapse in Redis unless renewed. */
   private readonly held = new Map<number, Charge>();
   private readonly renewal: Timer;
@@ -25,10 +30,10 @@ export class RedisCounters implements Remote {
   constructor(
     private readonly link: Link,
     clock: Clock,
+    private readonly observer?: BalanceObserver,
   ) {
     this.batcher = new Batcher(link, clock);
-    this.isCluster = link.client instanceof Cluster;
-    link.on('change', () => link.isUp && this.unsent.splice(0).forEach((receipt) => this.refund(receipt)));
+    link.on('change', () => link.isUp && this.unsent.splice(0).forEach((receipt) => this.sendRefund(receipt)));
     this.renewal = every(clock, RENEW_EVERY, () => this.held.forEach((charge) => this.tell(OPS.assert, charge)));
   }
 
@@ -42,10 +47,17 @@ export class RedisCounters implements Remote {
     const admitted = await (isSharded ? this.decideOnAnyShard(charges, draws) : this.decideOnce(charges, draws));
     for (const charge of charges)
       if (charge.paid && charge.rule.kind === 'concurrency') this.held.set(charge.mark, charge);
+    for (const charge of charges)
+      this.observer?.answered(draws.findLast(({ limit }) => limit === charge.limit) ?? charge);
     return admitted;
   }
 
   refund(receipt: Charge): void {
+    this.observer?.refunded(receipt);
+    this.sendRefund(receipt);
+  }
+
+  private sendRefund(receipt: Charge): void {
     if (receipt.rule.kind === 'concurrency') this.held.delete(receipt.mark);
     const copy = receipt.copy();
     const keep = (): unknown => this.unsent.length < MOST_UNSENT && this.unsent.push(copy);
@@ -54,19 +66,11 @@ export class RedisCounters implements Remote {
     this.run([{ op: OPS.refund, charge: copy.copy() }]).catch(() => copy.rule.kind === 'concurrency' && keep());
   }
 
-  /** Adds to a quota what was spent while Redis was away. */
-  addBack(spent: Charge): void {
-    const { shards } = spent.limit;
-    for (let shard = 0; shard < shards; shard++) {
-      const cost = Math.floor((spent.cost + shard) / shards);
-      if (cost > 0) this.tell(OPS.assert, Object.assign(spent.copy(), { shard, cost }));
-    }
-  }
-
   async inspect(charge: Charge, reset: boolean): Promise<void> {
     const { shards } = charge.limit;
     const parts = Array.from({ length: shards }, (_, shard) => Object.assign(charge.copy(), { shard }));
     await Promise.all(parts.map((part) => this.run([{ op: reset ? OPS.reset : OPS.peek, charge: part }])));
+    this.expectReadable(parts);
     charge.adopt(parts.reduce((best, part) => (part.wait < best.wait ? part : best)));
     charge.remaining = Math.floor(parts.reduce((sum, part) => sum + part.remaining, 0) / shards);
   }
@@ -98,29 +102,58 @@ export class RedisCounters implements Remote {
     }
   }
 
-  private async decideOnce(charges: readonly Charge[], draws: readonly Charge[]): Promise<boolean> {
-    if (!this.isCluster) {
-      await this.run(operationsFor(charges, draws));
-      return !charges.some(({ vetoes }) => vetoes);
+  private async decideOnce(
+    charges: readonly Charge[],
+    draws: readonly Charge[],
+    hasBeenSplit = false,
+  ): Promise<boolean> {
+    try {
+      if (this.link.isSharded) await this.decideSlotBySlot(charges, draws);
+      else await this.batcher.run('', operationsFor(charges, draws));
+      this.expectReadable(charges);
+    } catch (error) {
+      if (isCrossSlot(error) && !hasBeenSplit) return this.decideOnce(charges, draws, true);
+      this.takeBack([...charges, ...draws]);
+      throw error;
     }
-    // No script can span slots, so here "all or nothing" is kept by refund.
+    const admitted = !charges.some(({ vetoes }) => vetoes);
+    // No script can span slots, so there "all or nothing" is kept by refund.
+    if (!admitted) this.takeBack(charges);
+    return admitted;
+  }
+
+  private async decideSlotBySlot(charges: readonly Charge[], draws: readonly Charge[]): Promise<void> {
     const tags = [...new Set(charges.map(tagOf))];
     const having = (all: readonly Charge[], tag: string): Charge[] => all.filter((charge) => tagOf(charge) === tag);
     const results = await Promise.allSettled(
       tags.map((tag) => this.run(operationsFor(having(charges, tag), having(draws, tag)))),
     );
     const failure = results.find((result) => result.status === 'rejected');
-    if (!failure && !charges.some(({ vetoes }) => vetoes)) return true;
-    for (const charge of failure ? [...charges, ...draws] : charges) {
-      if (charge.paid) this.refund(charge);
-      charge.paid = false;
-    }
     if (failure) throw failure.reason;
-    return false;
   }
 
+  private takeBack(charges: readonly Charge[]): void {
+    for (const charge of charges) {
+      if (!charge.paid) continue;
+      this.sendRefund(charge);
+      charge.paid = false;
+      charge.remaining += charge.cost;
+    }
+  }
+
+  private expectReadable(charges: readonly Charge[]): void {
+    const unreadable = charges.find(({ isUnknown }) => isUnknown);
+    if (!unreadable) return;
+    const cause = `the key ${keyOf(this.link.keyPrefix, unreadable)} cannot be read as a counter`;
+    this.link.reportCallError(cause);
+    throw new Error(cause);
+  }
+
+  /** The operations must all have one tag. */
   private run(operations: Operation[]): Promise<void> {
-    return this.batcher.run(this.isCluster ? tagOf(operations[0]!.charge) : '', operations);
+    if (this.link.isSharded) return this.batcher.run(tagOf(operations[0]!.charge), operations);
+    const again = (error: Error): Promise<void> => (isCrossSlot(error) ? this.run(operations) : Promise.reject(error));
+    return this.batcher.run('', operations).catch(again);
   }
 
   /** What is lost to a failure lapses by itself, and the link reports the failure. */

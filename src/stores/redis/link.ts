@@ -1,29 +1,36 @@
 import { randomBytes } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Cluster } from 'ioredis';
 import type { Clock, Timer } from '../../base/clock.js';
-import { messageOf } from '../../base/errors.js';
+import { Failure, messageOf } from '../../base/errors.js';
 import type { Log } from '../../base/log.js';
-import { formatDuration, SECOND } from '../../base/units.js';
+import { formatDuration, MINUTE, SECOND } from '../../base/units.js';
 import type { RedisConfig } from '../../config/model.js';
-import type { Client } from './client.js';
+import { confirmDatabase, keyPrefixOf, mastersOf, type Client } from './client.js';
+import { isCallError, isCrossSlot, isMissingDatabase, isOutOfMemory } from './errors.js';
+import { EvictionWatch } from './eviction.js';
 
-/** The version in every key. A change to what a key holds needs a new one, and a migration. */
-const KEY_VERSION = 'v1';
 const BEAT_EVERY = SECOND;
 const PROBE_EVERY = 250;
 /** A connection that has not answered for this long is replaced. */
 const HANG_UP_AFTER = 2 * SECOND;
 /** Redis refuses a call that it runs this much past the timeout; an answer before then still comes, and is refunded. */
 const LATENESS = SECOND;
+/** A Redis that was full hovers at its limit, so it must pass this many probes in a row. */
+const PROBES_AFTER_OOM = 4;
+const BEATS_BETWEEN_CHECKS = 5;
 
 /**
  * The connection to Redis, and whether it can be relied on. A frozen Redis looks connected, so every call has its
  * own deadline. After one failure no call is tried until a heartbeat succeeds.
  */
-export class Link extends EventEmitter<{ change: [] }> {
+export class Link extends EventEmitter<{ change: []; reset: [announcement: string] }> {
   readonly owner = randomBytes(8).toString('hex');
   readonly keyPrefix: string;
+  readonly eviction: EvictionWatch;
+  /** Whether a call's keys must all be in one slot: in a Cluster, or behind an endpoint that has turned out to shard. */
+  isSharded: boolean;
   isUp = false;
   calls = 0;
   failures = 0;
@@ -38,6 +45,11 @@ export class Link extends EventEmitter<{ change: [] }> {
   private answeredAt: number;
   private timer: Timer | undefined;
   private isClosed = false;
+  private beats = 0;
+  private goodProbes = 0;
+  /** On Redis's clock. */
+  private resetsHeardUntil = '0';
+  private reportedAt = -Infinity;
 
   constructor(
     readonly client: Client,
@@ -47,13 +59,15 @@ export class Link extends EventEmitter<{ change: [] }> {
     private readonly log: Log,
   ) {
     super();
-    this.keyPrefix = `${config.prefix}:${KEY_VERSION}:`;
+    this.keyPrefix = keyPrefixOf(config);
+    this.eviction = new EvictionWatch(client, log);
+    this.isSharded = client instanceof Cluster;
     this.counts = [config.expected_instances * processesHere];
     this.answeredAt = clock.now();
-    client.on(
-      'error',
-      (error: Error & { lastNodeError?: Error }) => (this.connectionError = messageOf(error.lastNodeError ?? error)),
-    );
+    client.on('error', (error: Error & { lastNodeError?: Error }) => {
+      this.connectionError = messageOf(error.lastNodeError ?? error);
+      if (this.isUp && isMissingDatabase(error)) this.goDown(error);
+    });
     client.on('ready', () => (this.connectionError = ''));
   }
 
@@ -62,19 +76,36 @@ export class Link extends EventEmitter<{ change: [] }> {
     return Math.max(...this.counts);
   }
 
-  /** Waits a moment for Redis, so that the first requests are not decided without it. */
+  private get processesKey(): string {
+    return `${this.keyPrefix}processes`;
+  }
+
+  /**
+   * Waits a moment for Redis, so that the first requests are not decided without it.
+   * @throws Failure if it lacks the database
+   */
   async open(): Promise<void> {
     await once(this.client, 'ready', { signal: AbortSignal.timeout(2 * SECOND) }).catch(() => {});
+    if (isMissingDatabase(this.connectionError)) {
+      const cause = this.connectionError;
+      await this.close();
+      throw new Failure(`redis.url names a database that this Redis does not have (${cause})`);
+    }
     await this.beat(Math.max(SECOND, this.config.timeout));
+  }
+
+  /** Tells every process of a reset. Resolves once all have heard, or have had two heartbeats in which to hear. */
+  async announceReset(announcement: string): Promise<void> {
+    const [, announcedAt] = await this.call(() => this.heartbeat(announcement));
+    const yetToHear = (): Promise<number> => this.client.zcount(this.processesKey, '-inf', `(${announcedAt}`);
+    for (let waited = 0; waited < 2 * BEAT_EVERY && (await this.call(yetToHear)) > 0; waited += 100) await sleep(100);
   }
 
   async close(): Promise<void> {
     this.isClosed = true;
     this.timer?.cancel();
     if (this.isUp)
-      await this.within(this.config.timeout, this.client.zrem(`${this.keyPrefix}processes`, this.owner)).catch(
-        () => {},
-      );
+      await this.within(this.config.timeout, this.client.zrem(this.processesKey, this.owner)).catch(() => {});
     this.client.disconnect();
     this.isUp = false;
     this.cause = 'it has been closed';
@@ -98,15 +129,29 @@ export class Link extends EventEmitter<{ change: [] }> {
       return await this.within(timeout, answer);
     } catch (error) {
       answer.then(onLate, () => {});
-      this.failures++;
-      this.goDown(error);
+      if (isCrossSlot(error)) this.isSharded = true;
+      else this.failed(error);
       throw error;
     }
+  }
+
+  /** Notes an error that concerns one call or one key. Redis stays in use for all others. */
+  reportCallError(cause: string): void {
+    this.failures++;
+    if (this.clock.now() - this.reportedAt < MINUTE) return;
+    this.reportedAt = this.clock.now();
+    this.log.error({}, `A call to Redis failed (${cause}), so on_failure applies to the requests that need it`);
   }
 
   /** For undoing a late answer's work, which is worth trying even while down. */
   tell(send: (deadline: number) => Promise<unknown>): void {
     send(0).catch(() => {});
+  }
+
+  private failed(error: unknown): void {
+    if (isCallError(error)) return this.reportCallError(messageOf(error));
+    this.failures++;
+    this.goDown(error);
   }
 
   private within<Result>(timeout: number, answer: Promise<Result>): Promise<Result> {
@@ -123,10 +168,11 @@ export class Link extends EventEmitter<{ change: [] }> {
     try {
       const [processes, now] = await this.within(timeout, this.probe());
       this.answeredAt = this.clock.now();
-      this.clockOffset = now - this.answeredAt;
+      this.clockOffset = Number(now) - this.answeredAt;
       this.counts = [...(this.hasCounted ? this.counts.slice(-3) : []), processes];
       this.hasCounted = true;
-      this.goUp();
+      if (this.beats++ % BEATS_BETWEEN_CHECKS === 0) void this.eviction.check();
+      if (++this.goodProbes >= PROBES_AFTER_OOM || !isOutOfMemory(this.cause)) this.goUp();
     } catch (error) {
       this.goDown(error);
       this.seekAnother();
@@ -140,10 +186,21 @@ export class Link extends EventEmitter<{ change: [] }> {
   }
 
   /** A write, so that a replica or a full Redis does not pass for a working one. */
-  private async probe(): Promise<[processes: number, now: number]> {
+  private async probe(): ReturnType<Client['heartbeat']> {
     const { client } = this;
-    if (client instanceof Cluster) await Promise.all(client.nodes('master').map((node) => node.ping()));
-    return client.heartbeat(1, `${this.keyPrefix}processes`, 0, this.owner);
+    if (client instanceof Cluster) await Promise.all(mastersOf(client).map((node) => node.ping()));
+    if (!this.isUp) await confirmDatabase(client);
+    return this.heartbeat();
+  }
+
+  private async heartbeat(...announcement: string[]): ReturnType<Client['heartbeat']> {
+    const { processesKey, owner, resetsHeardUntil } = this;
+    // The tag puts both keys in one slot.
+    const keys = [processesKey, `${this.keyPrefix}resets:{${processesKey}}`];
+    const answer = await this.client.heartbeat(keys.length, ...keys, 0, owner, resetsHeardUntil, ...announcement);
+    this.resetsHeardUntil = answer[1];
+    for (const reset of answer[2]) this.emit('reset', reset);
+    return answer;
   }
 
   private seekAnother(): void {
@@ -164,6 +221,7 @@ export class Link extends EventEmitter<{ change: [] }> {
   }
 
   private goDown(error: unknown): void {
+    this.goodProbes = 0;
     if (this.cause || this.isClosed) return;
     const isConnected = this.client.status === 'ready';
     this.cause = isConnected ? messageOf(error) : this.connectionError || 'the connection is closed';

@@ -1,6 +1,7 @@
 import { scaleRule, type Rule } from '../../config/rules.js';
 import { periodAt } from '../../limits/calendar.js';
 import type { Charge } from '../../limits/charge.js';
+import type { Debt } from '../debts.js';
 
 /** What charges.lua is sent and what it answers: rows of little-endian doubles, which lose nothing on the way. */
 
@@ -12,12 +13,17 @@ export interface Operation {
   charge: Charge;
 }
 
+/** One shard of one key's counter. */
+interface Counter extends Pick<Debt, 'limit' | 'rule' | 'key'> {
+  shard: number;
+}
+
 /** Keys with the same tag are in the same Cluster slot, so one client's limits are decided in one step. */
-export function tagOf({ limit, key, shard }: Charge): string {
+export function tagOf({ limit, key, shard }: Counter): string {
   return limit.shards > 1 ? `${key}~${shard}` : key;
 }
 
-export function keyOf(prefix: string, charge: Charge): string {
+export function keyOf(prefix: string, charge: Counter): string {
   return `${prefix}${charge.rule.kind}:${charge.limit.id}:{${tagOf(charge)}}`;
 }
 
@@ -53,6 +59,7 @@ export function encode(operations: readonly Operation[], wall: number): Buffer {
 export function decode(answers: Buffer, index: number, charge: Charge): void {
   const start = index * 8 * 8;
   charge.fits = answers.readDoubleLE(start) === 1;
+  charge.isUnknown = answers.readDoubleLE(start) === -1;
   charge.wait = answers.readDoubleLE(start + 8);
   charge.remaining = Math.min(answers.readDoubleLE(start + 16) * charge.limit.shards, charge.rule.capacity);
   charge.resetIn = answers.readDoubleLE(start + 24);
@@ -62,8 +69,31 @@ export function decode(answers: Buffer, index: number, charge: Charge): void {
   charge.cost = answers.readDoubleLE(start + 56);
 }
 
+export interface DebtPart {
+  tag: string;
+  keys: [counter: string, receipt: string];
+  figures: object;
+}
+
+/** A debt as debts.lua takes it, with a part for each shard. */
+export function encodeDebt(prefix: string, debt: Debt, wall: number): DebtPart[] {
+  const { id, version, limit, spentAt, until } = debt;
+  return Array.from({ length: limit.shards }, (_, shard) => {
+    const counter = { ...debt, shard };
+    const [tag, rule] = [tagOf(counter), ruleOf(counter)];
+    const [a, b, c] = figuresOf(rule, wall);
+    const cost = Math.floor((debt.cost + shard) / limit.shards);
+    const times = { age: Math.max(0, wall - spentAt), resetsAt: until, expiresIn: until - wall };
+    return {
+      tag,
+      keys: [keyOf(prefix, counter), `${prefix}added:${id}:{${tag}}`],
+      figures: { kind: KINDS[rule.kind], capacity: rule.capacity, a, b, c, cost, version, ...times },
+    };
+  });
+}
+
 /** Shards hold whole numbers that add up to the capacity. */
-function ruleOf({ rule, limit: { shards }, shard }: Charge): Rule {
+function ruleOf({ rule, limit: { shards }, shard }: Counter): Rule {
   if (shards === 1) return rule;
   return scaleRule(rule, Math.floor((rule.capacity + shard) / shards) / rule.capacity);
 }

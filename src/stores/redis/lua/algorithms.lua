@@ -31,9 +31,8 @@ function bucket.load(key)
   local state = { key = key, level = 0, at = now, interval = 0, capacity = 0, gaps = {} }
   local packed = redis.call('GET', key)
   if not packed then return state end
-  local at, offset
-  state.level, at, state.interval, state.capacity, offset = struct.unpack('<dddd', packed)
-  if now > at then state.level = math.max(0, state.level - (now - at) / state.interval) end
+  local offset
+  state.level, state.at, state.interval, state.capacity, offset = struct.unpack('<dddd', packed)
   while offset <= #packed do
     local gap = {}
     gap.turnAt, gap.emptyAt, gap.cost, offset = struct.unpack('<ddd', packed, offset)
@@ -42,15 +41,30 @@ function bucket.load(key)
   return state
 end
 
+local function drain(state)
+  if state.level > 0 and now > state.at then
+    state.level = math.max(0, state.level - (now - state.at) / state.interval)
+  end
+  state.at = now
+end
+
+local function convert(state, interval, capacity)
+  local faster = state.level > 0 and math.min(state.interval, interval) or interval
+  local spent = math.min(state.level, state.capacity)
+  local lastTurnIn = state.level > 0 and (state.level - spent) * state.interval - math.max(0, now - state.at) or 0
+  local waitingTime, drainingTime = math.max(0, lastTurnIn), math.max(0, -lastTurnIn)
+  local level = math.max(0, spent - drainingTime / faster) + waitingTime / interval
+  state.level, state.at, state.interval, state.capacity, state.gaps = level, now, interval, capacity, {}
+  return function(time)
+    return time <= waitingTime and time or waitingTime + (time - waitingTime) * faster / interval
+  end
+end
+
 function bucket.assess(state, charge)
   local interval, queue, maxWait = charge.a, charge.b, charge.c
-  if state.interval ~= interval or state.capacity ~= charge.capacity then
-    local spent = math.min(state.level, state.capacity)
-    local waitingTime = (state.level - spent) * state.interval
-    state.level = math.min(spent, charge.capacity) + waitingTime / interval
-    state.interval, state.capacity, state.gaps = interval, charge.capacity, {}
-    if state.level > 0 then saveBucket(state) end
-  end
+  local actualTime
+  if state.interval == interval and state.capacity == charge.capacity then drain(state)
+  else actualTime = convert(state, interval, charge.capacity) end
   local ahead = state.level + math.min(charge.cost, charge.capacity) - charge.capacity
   local untilPlace = (ahead - queue) * interval
   for _, gap in ipairs(state.gaps) do
@@ -61,7 +75,8 @@ function bucket.assess(state, charge)
   end
   local untilFit = math.max(untilPlace, ahead * interval - maxWait)
   charge.fits = untilFit <= DUST * interval
-  charge.wait = not charge.fits and untilFit or ahead > DUST and ahead * interval or 0
+  if charge.fits then charge.wait = ahead > DUST and ahead * interval or 0
+  else charge.wait = actualTime and actualTime(untilFit) or untilFit end
   reportBucket(state, charge)
 end
 
@@ -73,6 +88,7 @@ function bucket.spend(state, charge)
 end
 
 function bucket.refund(state, charge)
+  drain(state)
   if state.level == 0 then return end
   local function isLastInLine(time)
     return emptyAt(state) - time < state.interval / 2
@@ -93,7 +109,7 @@ function bucket.refund(state, charge)
   saveBucket(state)
 end
 
--- Window: a list. The first item is the total and the window's length; each other is a time and a cost.
+-- Window: a list. The first item is total, length and, unless it is 0, longerUntil; each other is a time and a cost.
 local window = {}
 
 local function entry(state, index)
@@ -106,7 +122,8 @@ end
 
 local function saveWindow(state)
   if state.total == 0 then return redis.call('DEL', state.key) end
-  redis.call('LSET', state.key, 0, struct.pack('<dd', state.total, state.length))
+  local longerUntil = state.longerUntil > 0 and struct.pack('<d', state.longerUntil) or ''
+  redis.call('LSET', state.key, 0, struct.pack('<dd', state.total, state.length) .. longerUntil)
   redis.call('PEXPIRE', state.key, ttl(windowFreshAt(state)))
 end
 
@@ -122,40 +139,71 @@ local function forget(state)
   if expired > 0 then saveWindow(state) end
 end
 
-local function reportWindow(state, charge, at)
-  charge.remaining = math.max(0, charge.capacity - state.total)
-  charge.resetIn = math.max(0, windowFreshAt(state) - at)
+-- Calls `visit` with each entry's time and cost, from `index` on, until it returns false. Returns that entry's index.
+local function walk(state, index, visit)
+  local step = 1
+  while true do
+    local entries = redis.call('LRANGE', state.key, index, index + step - 1)
+    for _, packed in ipairs(entries) do
+      if not visit(struct.unpack('<dd', packed)) then return index end
+      index = index + 1
+    end
+    if #entries < step then return index end
+    step = math.min(step * 8, 1000)
+  end
 end
 
 function window.load(key)
-  local state = { key = key, total = 0, length = 0 }
+  local state = { key = key, total = 0, length = 0, longerUntil = 0 }
   local first = redis.call('LINDEX', key, 0)
   if first then state.total, state.length = struct.unpack('<dd', first) end
+  if first and #first > 16 then state.longerUntil = struct.unpack('<d', first, 17) end
   return state
 end
 
 function window.assess(state, charge)
   forget(state)
-  if state.length ~= charge.a then
-    state.length = charge.a
-    forget(state)
-    if state.total > 0 then saveWindow(state) end
+  local length, first, total = math.min(state.length, charge.a), 1, state.total
+  if length < state.length then
+    first = walk(state, 1, function(at, cost)
+      if at + length > now then return false end
+      total = total - cost
+      return true
+    end)
   end
-  local excess, index = state.total + charge.cost - charge.capacity, 1
+  local excess = total + charge.cost - charge.capacity
   charge.fits, charge.wait = excess <= 0, 0
-  while excess > 0 do
-    local entries = redis.call('LRANGE', state.key, index, index + math.min(excess, 1000) - 1)
-    if #entries == 0 then break end
-    for _, packed in ipairs(entries) do
-      local at, cost = struct.unpack('<dd', packed)
-      if excess > 0 then excess, charge.wait = excess - cost, at + state.length - now end
-    end
-    index = index + #entries
+  if excess > 0 then
+    walk(state, first, function(at, cost)
+      excess, charge.wait = excess - cost, at + length - now
+      return excess > 0
+    end)
   end
-  reportWindow(state, charge, now)
+  charge.remaining = math.max(0, charge.capacity - total)
+  charge.resetIn = total > 0 and entry(state, -1) + length - now or 0
+end
+
+local function changeLength(state, length)
+  if length < state.length and state.total > 0 and state.longerUntil == 0 then
+    state.longerUntil = windowFreshAt(state)
+  end
+  if length > state.length or state.total == 0 or state.longerUntil <= now then
+    state.length, state.longerUntil = length, 0
+    return forget(state)
+  end
+  local lastAt, sum = 0, 0
+  local first = walk(state, 1, function(at, cost)
+    if at + length > now then return false end
+    lastAt, sum = at, sum + cost
+    return true
+  end)
+  if first <= 2 then return end
+  redis.call('LTRIM', state.key, first - 2, -1)
+  redis.call('LSET', state.key, 1, struct.pack('<dd', lastAt, sum))
 end
 
 function window.spend(state, charge)
+  if state.length ~= charge.a then changeLength(state, charge.a) else state.longerUntil = 0 end
   local at, precision = now + charge.hold, charge.b
   local lastAt, lastCost
   if state.total > 0 then lastAt, lastCost = entry(state, -1) else redis.call('RPUSH', state.key, '') end
@@ -166,7 +214,8 @@ function window.spend(state, charge)
   end
   state.total, charge.mark = state.total + charge.cost, at
   saveWindow(state)
-  reportWindow(state, charge, at)
+  charge.remaining = math.max(0, charge.remaining - charge.cost)
+  charge.resetIn = math.max(lastAt or at, at) + charge.a - at
 end
 
 function window.refund(state, charge)
@@ -186,54 +235,82 @@ function window.refund(state, charge)
   saveWindow(state)
 end
 
--- Quota: a string of used and resetsAt. Lua has no calendar, so a, b and c are the period boundaries
--- around the caller's time, and Redis's own clock chooses among them.
+-- Quota: a string of used, resetsAt and spentAt for each count; a lone count may lack spentAt. Lua has no calendar,
+-- so a, b and c are the period boundaries around the caller's time, and Redis's own clock chooses among them.
 local quota = {}
+local MAX_COUNTS = 4
 
-local function saveQuota(state)
-  redis.call('SET', state.key, struct.pack('<dd', state.used, state.resetsAt), 'PX', ttl(state.resetsAt))
-end
-
-local function periodEnd(charge)
-  if now >= charge.a and now < charge.c then return now < charge.b and charge.b or charge.c end
-  local edge, length = now < charge.a and charge.a or charge.c, charge.b - charge.a
-  return edge + (math.floor((now - edge) / length) + 1) * length
-end
-
-function quota.load(key)
-  local state = { key = key, used = 0, resetsAt = 0 }
-  local packed = redis.call('GET', key)
-  if packed then state.used, state.resetsAt = struct.unpack('<dd', packed) end
-  return state
-end
-
-function quota.assess(state, charge)
-  if state.resetsAt <= now then state.used = 0 end
-  if state.resetsAt ~= periodEnd(charge) then
-    state.resetsAt = periodEnd(charge)
-    if state.used > 0 then saveQuota(state) end
+local function saveQuota(counts)
+  local parts, freshAt = {}, 0
+  for i, count in ipairs(counts) do
+    parts[i] = struct.pack('<ddd', count.used, count.resetsAt, count.spentAt)
+    freshAt = math.max(freshAt, count.resetsAt)
   end
-  charge.fits = state.used + charge.cost <= charge.capacity
-  charge.resetIn = state.resetsAt - now
+  redis.call('SET', counts.key, table.concat(parts), 'PX', ttl(freshAt))
+end
+
+-- Returns start, end and nextEnd.
+local function periodOf(charge)
+  if now >= charge.a and now < charge.b then return charge.a, charge.b, charge.c end
+  if now >= charge.b and now < charge.c then return charge.b, charge.c, 2 * charge.c - charge.b end
+  local edge, length = now < charge.a and charge.a or charge.c, charge.b - charge.a
+  local start = edge + math.floor((now - edge) / length) * length
+  return start, start + length, start + 2 * length
+end
+
+local function usedIn(counts, start, ending, nextEnd)
+  local carried = 0
+  for _, count in ipairs(counts) do
+    if count.resetsAt == ending then return count.used end
+    local at = count.spentAt > 0 and count.spentAt or count.resetsAt
+    if at >= start and at < nextEnd then carried = math.max(carried, count.used) end
+  end
+  return carried
+end
+
+-- Expired counts are left out. Unlike a gateway, Redis would have dropped them had its date been ahead.
+function quota.load(key)
+  local counts, packed, offset = { key = key }, redis.call('GET', key) or '', 1
+  if #packed == 16 then packed = packed .. struct.pack('<d', 0) end
+  while offset <= #packed do
+    local count = {}
+    count.used, count.resetsAt, count.spentAt, offset = struct.unpack('<ddd', packed, offset)
+    if count.resetsAt > now then table.insert(counts, count) end
+  end
+  return counts
+end
+
+function quota.assess(counts, charge)
+  local start, ending, nextEnd = periodOf(charge)
+  local used = usedIn(counts, start, ending, nextEnd)
+  charge.fits = used + charge.cost <= charge.capacity
+  charge.resetIn = ending - now
   charge.wait = charge.fits and 0 or charge.resetIn
-  charge.remaining = math.max(0, charge.capacity - state.used)
+  charge.remaining = math.max(0, charge.capacity - used)
 end
 
-function quota.spend(state, charge)
-  state.used, charge.remaining, charge.mark = state.used + charge.cost, charge.remaining - charge.cost, state.resetsAt
-  saveQuota(state)
+function quota.spend(counts, charge)
+  local start, ending, nextEnd = periodOf(charge)
+  local own = { used = usedIn(counts, start, ending, nextEnd), resetsAt = ending, spentAt = now }
+  local kept = { own, key = counts.key }
+  if #counts > 1 then table.sort(counts, function(a, b) return a.resetsAt > b.resetsAt end) end
+  for _, count in ipairs(counts) do
+    if count.resetsAt ~= ending and #kept < MAX_COUNTS then table.insert(kept, count) end
+  end
+  for _, count in ipairs(kept) do
+    if count.spentAt < ending then count.used, count.spentAt = math.max(0, count.used + charge.cost), now end
+  end
+  charge.remaining, charge.mark = charge.remaining - charge.cost, ending
+  saveQuota(kept)
 end
 
-function quota.refund(state, charge)
-  if state.resetsAt ~= charge.mark then return end
-  state.used = math.max(0, state.used - charge.cost)
-  saveQuota(state)
-end
-
--- Adds what was spent elsewhere, if that was in this period.
-function quota.assert(state, charge)
-  quota.assess(state, charge)
-  if state.resetsAt == charge.mark then quota.spend(state, charge) end
+function quota.refund(counts, charge)
+  local isCurrent, _, ending = false, periodOf(charge)
+  for _, count in ipairs(counts) do
+    isCurrent = isCurrent or count.resetsAt == charge.mark
+    if count.spentAt < ending then count.used = math.max(0, count.used - charge.cost) end
+  end
+  if isCurrent then saveQuota(counts) end
 end
 
 -- Concurrency: a sorted set of requests, each scored by when it lapses unless its owner renews it.
@@ -245,12 +322,11 @@ local function member(charge)
 end
 
 function concurrency.load(key)
-  return { key = key }
+  return { key = key, inProgress = redis.call('ZCOUNT', key, string.format('(%d', now), '+inf') }
 end
 
 function concurrency.assess(state, charge)
-  redis.call('ZREMRANGEBYSCORE', state.key, '-inf', string.format('%d', now))
-  charge.remaining = math.max(0, charge.capacity - redis.call('ZCARD', state.key))
+  charge.remaining = math.max(0, charge.capacity - state.inProgress)
   charge.fits = charge.remaining > 0
   charge.wait, charge.resetIn = charge.fits and 0 or 1000, 1000
 end
@@ -262,9 +338,12 @@ end
 
 function concurrency.spend(state, charge)
   concurrency.assert(state, charge)
+  redis.call('ZREMRANGEBYSCORE', state.key, '-inf', string.format('%d', now))
   charge.remaining = charge.remaining - 1
 end
 
 function concurrency.refund(state, charge)
   redis.call('ZREM', state.key, member(charge))
 end
+
+local ALGORITHMS = { bucket, window, quota, concurrency }

@@ -80,7 +80,8 @@ for _, member in ipairs(ledger.members) do clients = clients + (member.wants > 0
 for _, pause in ipairs(ledger.pauses) do keepUntil = math.max(keepUntil, pause[2]) end
 
 redis.call('SET', KEYS[1], cmsgpack.pack(ledger), 'PX', string.format('%d', keepUntil - now + MARGIN))
-for _, owner in ipairs(wake) do redis.call('PUBLISH', ARGV[3] .. owner, ARGV[4]) end
+-- An ACL may forbid the channel. Those who wait also ask again by themselves.
+for _, owner in ipairs(wake) do redis.pcall('PUBLISH', ARGV[3] .. owner, ARGV[4]) end
 
 -- Times go as text, since Redis would cut them to whole numbers.
 local function exact(number)

@@ -1,6 +1,5 @@
 -- Carries out a batch of operations, one on each key. ARGV[2] names the caller, and ARGV[3] holds the operations.
 -- wire.ts has the layout of those and of the answers.
-local ALGORITHMS = { bucket, window, quota, concurrency }
 local TAKE, TAKE_LAST, DRAW, REFUND, ASSERT, PEEK, RESET = 1, 2, 3, 4, 5, 6, 7
 
 local function pay(charge)
@@ -15,14 +14,17 @@ for i, key in ipairs(KEYS) do
     struct.unpack('<ddddddddddddd', ARGV[3], offset)
   if op == RESET then redis.call('DEL', key) end
   local algorithm = ALGORITHMS[kind]
-  local state = algorithm.load(key)
+  -- A key that holds something else fails its own request, and not the whole batch.
+  local isLoaded, state = pcall(algorithm.load, key)
   local charge = {
     algorithm = algorithm, state = state, cost = cost, capacity = capacity, a = a, b = b, c = c, hold = hold,
     mark = mark, paidAt = paidAt, wait = wait, fits = false, paid = false, remaining = 0, resetIn = 0,
   }
   charges[i] = charge
 
-  if op == REFUND then
+  if not isLoaded then
+    charge.isUnreadable = true
+  elseif op == REFUND then
     algorithm.refund(state, charge)
   elseif op == ASSERT then
     algorithm.assert(state, charge)
@@ -37,7 +39,7 @@ for i, key in ipairs(KEYS) do
 
   if op == TAKE or op == TAKE_LAST then
     table.insert(bill, charge)
-    isVetoed = isVetoed or not (charge.fits or dryRun == 1)
+    isVetoed = isVetoed or not isLoaded or not (charge.fits or dryRun == 1)
   end
   if op == TAKE_LAST then
     for _, billed in ipairs(bill) do
@@ -50,6 +52,6 @@ end
 local answers = {}
 for i, c in ipairs(charges) do
   answers[i] = struct.pack('<dddddddd',
-    c.fits and 1 or 0, c.wait, c.remaining, c.resetIn, c.paid and 1 or 0, c.paidAt, c.mark, c.cost)
+    c.isUnreadable and -1 or c.fits and 1 or 0, c.wait, c.remaining, c.resetIn, c.paid and 1 or 0, c.paidAt, c.mark, c.cost)
 end
 return table.concat(answers)

@@ -1,19 +1,19 @@
-import { detached } from '../base/text.js';
-import { SECOND } from '../base/units.js';
+import { detached } from './text.js';
 
-const GENERATION_TIME = 5 * SECOND;
 const GENERATION_SIZE = 50_000;
 
-/** A number for each key, forgotten five to ten seconds after it was set, or sooner under a flood of keys. */
+/** A number for each key, forgotten one to two generations after it was set, or sooner under a flood of keys. */
 export class Recent {
   private young = new Map<string, { value: number }>();
   private old = new Map<string, { value: number }>();
   private youngSince = -Infinity;
 
+  constructor(private readonly generation: number) {}
+
   get(key: string, now: number): number | undefined {
     const age = now - this.youngSince;
-    if (age >= GENERATION_TIME || this.young.size >= GENERATION_SIZE) {
-      this.old = age < 2 * GENERATION_TIME ? this.young : new Map<string, { value: number }>();
+    if (age >= this.generation || this.young.size >= GENERATION_SIZE) {
+      this.old = age < 2 * this.generation ? this.young : new Map<string, { value: number }>();
       this.young = new Map();
       this.youngSince = now;
     }

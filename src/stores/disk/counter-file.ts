@@ -1,0 +1,73 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import type { Clock } from '../../base/clock.js';
+import { digest } from '../../base/text.js';
+import type { Config } from '../../config/model.js';
+import type { MemoryStore } from '../memory/store.js';
+import { isWorthKeeping } from '../standby.js';
+import { areRows, inBatches, StateFile, type Format, type Line } from './state-file.js';
+
+const KINDS = ['bucket', 'window'] as const;
+
+interface CounterBatch {
+  kind: (typeof KINDS)[number];
+  id: string;
+  name: string;
+  /** With their times on the wall clock. */
+  counters: [key: string, state: unknown][];
+}
+
+const FORMAT: Format<CounterBatch> = {
+  format: 'weir-counters',
+  version: 1,
+  ifDeleted: 'start every bucket and window afresh',
+  isBatch: (line): line is Line & CounterBatch =>
+    KINDS.some((kind) => kind === line.kind) && areRows(line.counters, 'string,object'),
+};
+
+/** Tells apart the files of gateways that share a `state_dir`. */
+export function instanceTag({ listen }: Config): string {
+  return digest(JSON.stringify(listen[0]!.address)).slice(1, 9);
+}
+
+/** Carries the buckets and windows that take a while to refill from a shutdown to the next start. */
+export class CounterFile {
+  private readonly file: StateFile<CounterBatch>;
+
+  constructor(
+    config: Config,
+    private readonly store: MemoryStore,
+    private readonly clock: Clock,
+  ) {
+    this.file = new StateFile(join(config.state_dir, `counters-${instanceTag(config)}.jsonl`), FORMAT);
+  }
+
+  /** The file goes, so that a later crash cannot bring back what has been reset since. */
+  async restore(): Promise<void> {
+    const batches = await this.file.read();
+    if (!batches) return;
+    const offset = this.clock.now() - this.clock.wall();
+    for (const batch of batches) {
+      const table = this.store.tableFor(batch, batch.kind);
+      for (const [key, state] of batch.counters) table.set(key, table.algorithm.shifted!(state, offset));
+    }
+    await rm(this.file.path);
+  }
+
+  async save(): Promise<void> {
+    if (!this.batches().next().done) await this.file.write(this.batches());
+  }
+
+  private *batches(): Generator<CounterBatch> {
+    const now = this.clock.now();
+    const offset = this.clock.wall() - now;
+    for (const kind of KINDS) {
+      for (const [id, table] of this.store.tablesOf(kind)) {
+        const { algorithm, name } = table;
+        const rowOf = ([key, state]: [string, unknown]): [string, unknown] | undefined =>
+          isWorthKeeping(algorithm.freshAt(state) - now) ? [key, algorithm.shifted!(state, offset)] : undefined;
+        for (const counters of inBatches(table.entries(), rowOf)) yield { kind, id, name, counters };
+      }
+    }
+  }
+}

@@ -1,0 +1,45 @@
+import { once } from 'node:events';
+import type { Cluster, Redis } from 'ioredis';
+import { DAY, SECOND } from '../../base/units.js';
+import type { RedisConfig } from '../../config/model.js';
+import { confirmDatabase, connect, keyPrefixOf } from '../redis/client.js';
+import type { LimitRecord } from './matching.js';
+
+/** Longer than any quota's period. Running gateways renew it. */
+const KEEP_FOR = 62 * DAY;
+
+/** A fleet's records of its limits. They are needed seldom and by the primary too, so each use has its own connection. */
+export class RedisRecords {
+  private readonly key: string;
+
+  constructor(private readonly config: RedisConfig) {
+    this.key = `${keyPrefixOf(config)}limits`;
+  }
+
+  /** Undefined if Redis has none. Rejects if it cannot be reached. */
+  read(): Promise<LimitRecord[] | undefined> {
+    return this.connected(async (client) => {
+      const [text] = await Promise.all([client.get(this.key), client.pexpire(this.key, KEEP_FOR)]);
+      return text ? (JSON.parse(text) as LimitRecord[]) : undefined;
+    });
+  }
+
+  async write(records: readonly LimitRecord[]): Promise<void> {
+    await this.connected((client) => client.set(this.key, JSON.stringify(records), 'PX', KEEP_FOR));
+  }
+
+  private async connected<Result>(use: (client: Redis | Cluster) => Promise<Result>): Promise<Result> {
+    const client = connect(this.config).on('error', () => {});
+    // Disconnecting rejects whatever is still awaited.
+    const timeout = Math.max(SECOND, this.config.timeout);
+    const timer = setTimeout(() => client.disconnect(), timeout);
+    try {
+      await once(client, 'ready', { signal: AbortSignal.timeout(timeout) });
+      await confirmDatabase(client);
+      return await use(client);
+    } finally {
+      clearTimeout(timer);
+      client.disconnect();
+    }
+  }
+}

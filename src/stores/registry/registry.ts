@@ -1,0 +1,167 @@
+import { join } from 'node:path';
+import type { Clock, Timer } from '../../base/clock.js';
+import { messageOf } from '../../base/errors.js';
+import type { Log } from '../../base/log.js';
+import { listed } from '../../base/text.js';
+import { SECOND } from '../../base/units.js';
+import { ConfigError, formatPath } from '../../config/complaints.js';
+import type { Config, Limit } from '../../config/model.js';
+import { instanceTag } from '../disk/counter-file.js';
+import { StateFile, type Format, type Line } from '../disk/state-file.js';
+import { changesBetween, isLasting, matchLimits, recordsOf, type LimitRecord, type Matching } from './matching.js';
+import type { RedisRecords } from './redis-records.js';
+
+const SYNC_EVERY = 10 * SECOND;
+const RETRY_EVERY = SECOND;
+const MOST_NOTES = 20;
+
+const FORMAT: Format<{ limits: LimitRecord[] }> = {
+  format: 'weir-limits',
+  version: 1,
+  ifDeleted: 'start afresh any limit inside a route that has been edited',
+  isBatch: (line): line is Line & { limits: LimitRecord[] } => Array.isArray(line.limits),
+};
+
+interface Tracked {
+  config: Config;
+  limits: Limit[];
+  /** For each of `limits`. */
+  next: LimitRecord[];
+}
+
+/**
+ * Keeps a limit's counters through edits to the config, by giving it the id that it had before. What it knows of
+ * earlier configs is in Redis for a fleet, and otherwise in `state_dir`.
+ */
+export class LimitRegistry {
+  private records: LimitRecord[] | undefined;
+  private running: Tracked | undefined;
+  private redis: RedisRecords | undefined;
+  private isInRedis = false;
+  private timer: Timer | undefined;
+  private isClosed = false;
+
+  /** @param onChange is called if Redis turns out to know the running config's limits by other ids */
+  constructor(
+    private readonly clock: Clock,
+    private readonly log: Log,
+    private readonly onChange: () => void = () => {},
+  ) {}
+
+  /**
+   * Sets the ids of a config that is about to run. Call the result once it does.
+   * @throws ConfigError if a quota inside a route may or may not be an earlier one
+   */
+  async identify(config: Config, source: string): Promise<() => Promise<void>> {
+    // Every gateway of a fleet must reach the same ids, so there only what Redis remembers can count.
+    const limits = config.redis ? config.limits.filter(isLasting) : config.limits;
+    const tracked = { config, limits, next: recordsOf(limits, config) };
+    if (config.redis && limits.length > 0)
+      this.redis ??= new (await import('./redis-records.js')).RedisRecords(config.redis);
+    const inRedis = await this.redis?.read().catch(() => null);
+    const known = inRedis ?? this.records ?? (await fileOf(config).read())?.[0]?.limits;
+    const matching = matchLimits(known ?? [], tracked.next);
+    refuseUnclear(tracked, matching, source);
+    applyIds(tracked);
+    return async () => {
+      [this.running, this.records] = [tracked, matching.records];
+      if (known) this.report(tracked, matching);
+      else if (this.redis && inRedis === undefined) this.reportNoRecord(config);
+      this.isInRedis = inRedis !== null && (await this.writeToRedis());
+      await this.writeToDisk(tracked, matching.records);
+      this.syncLater();
+    };
+  }
+
+  close(): void {
+    this.isClosed = true;
+    this.timer?.cancel();
+  }
+
+  private report({ next }: Tracked, { formerOf }: Matching): void {
+    const notes = next.flatMap((record): [keyof Log, string][] => {
+      const former = formerOf.get(record);
+      if (!former) return [['info', `${record.name} is a new limit, so its counters start afresh`]];
+      const changes = listed(changesBetween(former, record), 'and');
+      if (changes) return [['warn', `The change of ${changes} in ${record.name} makes its counters start afresh`]];
+      return former.written === record.written ? [] : [['info', `${record.name} keeps the counters of ${former.name}`]];
+    });
+    for (const [level, note] of notes.slice(0, MOST_NOTES)) this.log[level]({}, note);
+    if (notes.length > MOST_NOTES)
+      this.log.warn({}, `${notes.length - MOST_NOTES} more limits are new or have changed`);
+  }
+
+  private reportNoRecord({ redis }: Config): void {
+    this.log.info(
+      {},
+      `Redis has no record of limits under the prefix ${redis!.prefix}; counters that it lacks start afresh`,
+    );
+  }
+
+  private async writeToRedis(): Promise<boolean> {
+    return (await this.redis?.write(this.records!).catch(() => false)) !== false;
+  }
+
+  /** Only where counters are saved too. */
+  private async writeToDisk({ config, limits }: Tracked, records: LimitRecord[]): Promise<void> {
+    if (!limits.some((limit) => isSavedLocally(limit, config))) return;
+    await fileOf(config)
+      .write([{ limits: records }])
+      .catch((error) => this.log.warn({}, `The record of the limits cannot be saved: ${messageOf(error)}`));
+  }
+
+  private syncLater(): void {
+    this.timer?.cancel();
+    if (!this.redis || this.isClosed) return;
+    this.timer = this.clock.idly(this.isInRedis ? SYNC_EVERY : RETRY_EVERY, () => {
+      void this.sync()
+        .catch(() => {})
+        .then(() => this.syncLater());
+    });
+  }
+
+  /** Restores the record if Redis has lost it, and catches up if Redis was away when the config was loaded. */
+  private async sync(): Promise<void> {
+    const tracked = this.running!;
+    const inRedis = await this.redis!.read();
+    if (tracked !== this.running || (inRedis && this.isInRedis)) return;
+    if (inRedis) this.records = matchLimits(inRedis, tracked.next).records;
+    if (applyIds(tracked)) this.onChange();
+    this.isInRedis = await this.writeToRedis();
+  }
+}
+
+function isSavedLocally(limit: Limit, { redis, isEmbedded }: Config): boolean {
+  return (!redis || limit.scope === 'instance') && (isEmbedded ? limit.algorithm === 'quota' : isLasting(limit));
+}
+
+/** A gateway with quotas has the folder to itself. Others may share it. */
+function fileOf(config: Config): StateFile<{ limits: LimitRecord[] }> {
+  const hasQuotas = config.limits.some(({ algorithm }) => algorithm === 'quota');
+  return new StateFile(
+    join(config.state_dir, hasQuotas ? 'limits.jsonl' : `limits-${instanceTag(config)}.jsonl`),
+    FORMAT,
+  );
+}
+
+/** Returns whether any has changed. */
+function applyIds({ limits, next }: Tracked): boolean {
+  const hasChanged = limits.some(({ id }, i) => id !== next[i]!.id);
+  limits.forEach((limit, i) => (limit.id = next[i]!.id));
+  return hasChanged;
+}
+
+function refuseUnclear({ limits, next }: Tracked, { formerOf, dropped }: Matching, source: string): void {
+  const complaints = next.flatMap((record, i) => {
+    if (formerOf.has(record) || !record.isInline || record.algorithm !== 'quota') return [];
+    const rival = dropped.find(
+      ({ algorithm, key, period }) => algorithm === 'quota' && key === record.key && period === record.period,
+    );
+    if (!rival) return [];
+    const message =
+      `too much has changed at once to tell whether this quota continues "${rival.name}". To keep its counts, ` +
+      'make the edit in smaller steps. To start afresh, give it a name under the top-level limits';
+    return { setting: formatPath(limits[i]!.origin), message };
+  });
+  if (complaints.length > 0) throw new ConfigError(source, complaints);
+}

@@ -1,0 +1,94 @@
+import type { Clock } from '../base/clock.js';
+import type { MaybePromise } from '../base/maybe-promise.js';
+import { SECOND } from '../base/units.js';
+import type { Rule } from '../config/rules.js';
+import { Charge, type Account } from '../limits/charge.js';
+import type { Debt, Debts } from './debts.js';
+import type { MemoryStore } from './memory/store.js';
+
+/** No id of a configured limit has a space. */
+const STAND_IN = ' stand-in';
+
+const standIns = new WeakMap<Account, Account>();
+
+/** The limit that counts in this instance's memory in place of one that is in Redis. */
+export function standInLimit(limit: Account): Account {
+  if (!standIns.has(limit)) standIns.set(limit, { ...limit, id: limit.id + STAND_IN, lease: false });
+  return standIns.get(limit)!;
+}
+
+export function isStandIn(id: string): boolean {
+  return id.endsWith(STAND_IN);
+}
+
+/** A counter that refills sooner than this is not worth copying or saving. */
+export function isWorthKeeping(resetIn: number): boolean {
+  return resetIn > 5 * SECOND;
+}
+
+/** An operator has cleared this counter. */
+export interface Reset {
+  kind: Rule['kind'];
+  id: string;
+  key: string;
+  /** On the wall clock. */
+  at: number;
+}
+
+/** What an instance keeps for the time when Redis is away: stand-in counters, and the debts that they run up. */
+export interface Standby {
+  /** Sets a stand-in counter to have `cost` used, and to be whole again in `resetIn`. */
+  mirror(standIn: Charge): void;
+  /** Gives `cost` back to a stand-in counter. */
+  credit(standIn: Charge): void;
+  /** @param used all that the stand-in now counts, this charge included */
+  owe(charge: Charge, used: number): void;
+  debts(most: number): MaybePromise<Debt[]>;
+  /** Redis has added these. */
+  settle(debts: Debt[]): void;
+  reset(reset: Reset): void;
+}
+
+export class LocalStandby implements Standby {
+  constructor(
+    private readonly store: MemoryStore,
+    private readonly ledger: Debts,
+    private readonly clock: Clock,
+  ) {}
+
+  mirror(standIn: Charge): void {
+    this.store.overwrite(standIn);
+  }
+
+  credit(standIn: Charge): void {
+    this.store.peek([standIn]);
+    standIn.cost = standIn.rule.capacity - standIn.remaining - standIn.cost;
+    this.store.overwrite(standIn);
+  }
+
+  owe(charge: Charge, used: number): void {
+    this.ledger.owe(charge, used);
+  }
+
+  debts(most: number): Debt[] {
+    return this.ledger.next(most);
+  }
+
+  settle(debts: Debt[]): void {
+    this.ledger.settle(debts);
+  }
+
+  reset(reset: Reset): void {
+    this.store.delete(reset.kind, reset.id + STAND_IN, reset.key);
+    this.ledger.forgive(reset);
+  }
+
+  /** Takes on a debt from an earlier run. Until Redis has it, the stand-in must count it. */
+  inherit(debt: Debt): void {
+    const { limit, rule, key, used, until } = debt;
+    this.ledger.add(debt);
+    const standIn = new Charge(standInLimit(limit), rule, key, used);
+    standIn.resetIn = until - this.clock.wall();
+    if (standIn.resetIn > 0) this.mirror(standIn);
+  }
+}
