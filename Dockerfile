@@ -14,7 +14,7 @@ COPY --from=build /app/dist /app/dist
 COPY package.json gateway.yaml /app/
 RUN ln -s /app/dist/cli/main.js /usr/local/bin/weir && install -d -o node -g node /var/lib/weir
 USER node
-# Mount the folder that holds gateway.yaml here, and a volume on /var/lib/weir to keep quotas.
+# Mount the folder that holds gateway.yaml here, and a volume on /var/lib/weir to keep counts.
 WORKDIR /etc/weir
 EXPOSE 8080 9901
 # Set HEALTH_URL if the config moves the admin port.

@@ -17,10 +17,10 @@ upstreams:
 
 # How much one client may send. The rest get 429.
 limits:
-  # A token bucket: 20 at once, then 10 a second.
+  # A token bucket: 300 at once, which is room for whole web pages, then 50 a second.
   per-client:
-    rate: 10/s
-    burst: 20
+    rate: 50/s
+    burst: 300
 
   # A leaky bucket: requests wait, and leave evenly.
   reports:

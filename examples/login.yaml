@@ -17,8 +17,8 @@ limits:
     key: global
 
   per-client:
-    rate: 20/s
-    burst: 100
+    rate: 50/s
+    burst: 300
 
 defaults:
   upstream: ${SERVICE_URL:-http://127.0.0.1:9000}

@@ -5,7 +5,7 @@ services:
     deploy: { replicas: 3 }
     ports: ['8081-8083:8080']
     environment: { REDIS_URL: 'redis://redis:6379' }
-    volumes: ['.:/etc/weir:ro']
+    volumes: ['.:/etc/weir:ro', 'state:/var/lib/weir']
     depends_on: [redis, service]
     stop_grace_period: 30s
 
@@ -20,3 +20,4 @@ services:
 
 volumes:
   redis:
+  state:

@@ -12,4 +12,4 @@ upstreams:
 routes:
   - path: /
     upstream: service
-    limits: [{ rate: 10/s, burst: 20 }]
+    limits: [{ rate: 50/s, burst: 300 }]

@@ -6,6 +6,7 @@ data:
   # A change here is reloaded without a restart.
   gateway.yaml: |
     admin: 0.0.0.0:9901 # with no token, only /metrics, /healthz and /readyz answer
+    state_dir: /var/lib/weir # holds what is spent while Redis is away
     trusted_proxies: [10.0.0.0/8] # where your ingress controller's pods are
     shutdown: { delay: 5s, timeout: 20s }
 
@@ -21,7 +22,7 @@ data:
     routes:
       - path: /
         upstream: service
-        limits: [{ rate: 10/s, burst: 20 }]
+        limits: [{ rate: 50/s, burst: 300 }]
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -49,8 +50,9 @@ spec:
           securityContext:
             { runAsNonRoot: true, runAsUser: 1000, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
           # The whole folder, as a subPath would never be updated.
-          volumeMounts: [{ name: config, mountPath: /etc/weir }]
-      volumes: [{ name: config, configMap: { name: weir } }]
+          volumeMounts: [{ name: config, mountPath: /etc/weir }, { name: state, mountPath: /var/lib/weir }]
+      # An emptyDir outlasts a container but not its pod. With quotas, use a persistent volume, which pods may share.
+      volumes: [{ name: config, configMap: { name: weir } }, { name: state, emptyDir: {} }]
 ---
 apiVersion: v1
 kind: Service

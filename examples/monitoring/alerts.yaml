@@ -52,3 +52,9 @@ groups:
         expr: increase(weir_log_lines_dropped_total[10m]) > 0
         labels: { severity: info }
         annotations: { summary: 'The log of {{ $labels.instance }} is not keeping up.' }
+
+      - alert: WeirRedisEvicts
+        expr: weir_redis_evicts == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations: { summary: 'Redis would drop counters when full; set maxmemory-policy noeviction.' }

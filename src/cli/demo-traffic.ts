@@ -18,7 +18,7 @@ const during = (from: number, to: number, rate: number) => (seconds: number) =>
 
 const CROWDS: Crowd[] = [
   { network: '192.0.2', clients: 12, perSecond: () => 1, path: '/hello' },
-  { network: '198.51.100', clients: 1, perSecond: during(8, 30, 70), path: '/search' },
+  { network: '198.51.100', clients: 1, perSecond: during(8, 30, 120), path: '/search' },
   { network: '203.0.113', clients: 6, perSecond: during(22, 45, 8), path: '/export' },
   { network: '198.18.0', clients: 1, perSecond: () => 0.7, method: 'POST', path: '/login' },
 ];

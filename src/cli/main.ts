@@ -22,7 +22,7 @@ program
   .description('run the gateway')
   .argument('[file|url]', 'the config', DEFAULT_FILE)
   .option('--poll <duration>', 'how often to ask a URL for a new config (default: 10s)')
-  .option('--state-dir <folder>', "for quotas and the last good copy of a URL's config (default: .weir)")
+  .option('--state-dir <folder>', "for saved counts and the last good copy of a URL's config (default: .weir)")
   .action(async (where: string, options: RunOptions) => (await import('./run.js')).run(where, options));
 
 program

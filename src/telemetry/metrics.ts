@@ -111,7 +111,7 @@ export const FAMILIES: Family[] = [
     by('code', snapshot.connectionProblems, alone),
   ),
   gauge('waiting_requests', 'Requests waiting, for limits and upstreams together.', ({ waiting }) => alone(waiting)),
-  gauge('buffered_bytes', 'Request and reply bodies held in memory.', ({ bufferedBytes }) => alone(bufferedBytes)),
+  gauge('buffered_bytes', 'Bodies and large heads held in memory.', ({ bufferedBytes }) => alone(bufferedBytes)),
   gauge('redis_up', '1 while limits are shared through Redis.', ({ backing }) => alone(backing.redis?.isUp)),
   gauge('redis_evicts', "1 while Redis's maxmemory-policy would drop counters.", ({ backing }) =>
     alone(backing.redis && backing.redis.evictionPolicy !== undefined),
@@ -126,7 +126,7 @@ export const FAMILIES: Family[] = [
   counter('fallback_decisions_total', 'Requests decided by on_failure.', ({ backing }) =>
     alone(backing.redis?.fallbacks),
   ),
-  gauge('workers', 'Worker processes running.', ({ workers }) => alone(workers?.running)),
+  gauge('workers', 'Worker processes that answer.', ({ workers }) => alone(workers?.running)),
   counter('worker_restarts_total', 'Workers that ended and were replaced.', ({ workers }) => alone(workers?.restarts)),
   counter('config_reloads_total', 'Attempts to reload the config, by result.', ({ config }) =>
     by('result', { success: config?.reloads, failure: config?.failures }, alone),

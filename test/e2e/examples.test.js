@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { SignJWT } from 'jose';
 import t from 'tap';
 import { parse, parseAllDocuments } from 'yaml';
+import { needsBrowser, openPage } from '../support/browser.js';
 import { needsRedis, startRedis } from '../support/redis.js';
 import { heldService, service, statusesOf, until } from '../support/sockets.js';
 import { ROOT, startWeir } from '../support/weir.js';
@@ -11,6 +12,29 @@ import { ROOT, startWeir } from '../support/weir.js';
 /** The example as it stands, but on a port of the system's choosing. */
 const startExample = (t, name, env) =>
   startWeir(t, { ...parse(readFileSync(join(ROOT, 'examples', name), 'utf8')), listen: '127.0.0.1:0' }, { env });
+
+t.test(
+  "a heavy web page loads whole through the README's first config, and the sample one",
+  needsBrowser,
+  async (t) => {
+    const images = Array.from({ length: 90 }, (_, i) => `<img src="/${i}.svg">`).join('');
+    const site = await service(t, (req, res) => {
+      const isImage = req.url.endsWith('.svg');
+      res.writeHead(200, { 'Content-Type': isImage ? 'image/svg+xml' : 'text/html', 'Cache-Control': 'no-store' });
+      res.end(isImage ? '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"/>' : images);
+    });
+    const [, first] = /```yaml\n(.*?)```/s.exec(readFileSync(join(ROOT, 'README.md'), 'utf8'));
+    const page = await openPage(t);
+    for (const text of [first, readFileSync(join(ROOT, 'gateway.yaml'), 'utf8')]) {
+      const config = parse(text.replace('http://127.0.0.1:9000', site.url));
+      const weir = await startWeir(t, { ...config, listen: '127.0.0.1:0', admin: false });
+      for (const path of ['/', '/next', '/third']) {
+        await page.goto(weir.url + path);
+        t.equal(await page.$$eval('img', (all) => all.filter(({ naturalWidth }) => naturalWidth > 0).length), 90);
+      }
+    }
+  },
+);
 
 t.test('soap-service.yaml', async (t) => {
   const soap = await heldService(t);

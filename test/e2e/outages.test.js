@@ -94,7 +94,7 @@ t.test('the address with the most connections makes room', needs('openssl'), asy
 t.test('heads count towards the memory bound', async (t) => {
   const [stuck, free] = [await heldService(t), await service(t)];
   const config = {
-    upstreams: { stuck: { url: stuck.url, protect: { concurrency: 1, queue: 20_000, max_wait: '1min' } } },
+    upstreams: { stuck: { url: stuck.url, protect: { concurrency: 1, queue: 20_000, max_wait: '7d' } } },
     routes: [{ upstream: 'stuck' }, { path: '/free', upstream: free.url }],
     clients: { header_timeout: '1min' },
   };

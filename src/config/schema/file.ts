@@ -25,7 +25,7 @@ export const fileSchema = section('at the top level', {
     .prefault('x-ratelimit')
     .describe('Which headers tell clients of their allowance.'),
   access_log: accessLog.prefault('stdout').describe('Where the line for each request goes.'),
-  state_dir: text.prefault('.weir').describe('Where quotas are saved. Like every path, it is relative to the file.'),
+  state_dir: text.prefault('.weir').describe('Where counts are saved. Like every path, it is relative to the file.'),
   keep_alive: positiveDuration.prefault('75s').describe('How long an idle client connection stays open.'),
   clients: clients.prefault({}).describe('Bounds on connections.'),
   shutdown: shutdown.prefault({}).describe('How Weir drains.'),

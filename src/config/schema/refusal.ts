@@ -6,6 +6,6 @@ export const refusal = section('under refusal', {
   status: status.optional().describe('In place of 429 or 503.'),
   headers: named(headerValue, settableHeaderName).optional().describe('Added to the reply, or replacing its own.'),
   body: anyText.optional().describe('In place of the problem body. Plain text unless `headers` sets Content-Type.'),
-}).meta({ id: 'Refusal', description: 'Overrides parts of a refusal. Retry-After is kept.' });
+}).meta({ id: 'Refusal', description: 'Overrides parts of a refusal. Retry-After and Cache-Control are kept.' });
 
 export type CustomRefusal = z.output<typeof refusal>;

@@ -77,7 +77,9 @@ export const shutdown = section('under shutdown', {
 }).meta({ id: 'Shutdown', description: 'What happens on SIGTERM or SIGINT.' });
 
 export const clients = section('under clients', {
-  max_connections: count(1, 10_000_000).prefault(20_000).describe('Open connections in one process. More get 503.'),
+  max_connections: count(1, 10_000_000)
+    .prefault(20_000)
+    .describe('Open connections in one process, if it has the descriptors and memory.'),
   max_header_size: size
     .refine((bytes) => bytes >= 1024 && bytes <= 2 ** 20, 'must be from 1kb to 1MB')
     .prefault('64kb')
