@@ -1,12 +1,12 @@
-import { digest } from '../base/text.js';
+import { digest } from '../util/text.js';
 import type { Config, Limit } from '../config/model.js';
 import { redactedConfig } from '../config/redact.js';
-import { unknownWord } from '../config/complaints.js';
+import { unknownWord } from '../config/diagnostics/diagnostics.js';
 import type { Inquiry } from '../engine/balances.js';
 import { wrongKeysOf } from '../engine/key-guesses.js';
-import { IpAddress } from '../routing/address.js';
-import { consumerKey } from '../routing/keys.js';
-import type { Supervisor } from '../server/supervisor.js';
+import { IpAddress } from '../http/address.js';
+import { consumerKey } from '../keys/keys.js';
+import type { Supervisor } from '../runtime/supervisor.js';
 import type { Overview } from './api-types.js';
 import { Rejection } from './guard.js';
 import { configView, limitsOf, statusOf, upstreamsOf } from './views.js';

@@ -1,10 +1,10 @@
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
-import { Failure, messageOf } from '../base/errors.js';
-import { SECOND } from '../base/units.js';
+import { Failure, messageOf } from '../util/errors.js';
+import { SECOND } from '../util/units.js';
 import type { Address } from '../config/schema/server.js';
-import { bind } from '../server/bind.js';
-import type { Supervisor } from '../server/supervisor.js';
+import { bind } from '../downstream/bind.js';
+import type { Supervisor } from '../runtime/supervisor.js';
 import type { Metrics } from '../telemetry/metrics.js';
 import { API } from './api.js';
 import { assetAt } from './assets.js';

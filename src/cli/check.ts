@@ -1,7 +1,7 @@
-import { plural } from '../base/text.js';
-import { ConfigError, formatComplaint } from '../config/complaints.js';
+import { plural } from '../util/text.js';
+import { ConfigError, formatComplaint } from '../config/diagnostics/diagnostics.js';
 import { describeLimit, describeMatch, describeProtection } from '../config/describe.js';
-import { parseConfig, readConfigFile, warningsIn, type LoadedConfig } from '../config/load.js';
+import { parseConfig, readConfigFile, warningsIn, type LoadedConfig } from '../config/load/load.js';
 import type { Route } from '../config/model.js';
 
 export function check(file: string, { json }: { json?: boolean }): void {

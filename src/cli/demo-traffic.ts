@@ -1,5 +1,5 @@
 import { Agent, request } from 'node:http';
-import { MINUTE, SECOND } from '../base/units.js';
+import { MINUTE, SECOND } from '../util/units.js';
 
 export const TRAFFIC_TIME = 10 * MINUTE;
 

@@ -3,10 +3,10 @@ import { createServer } from 'node:http';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { formatDuration } from '../base/units.js';
-import type { ConfigText } from '../config/load.js';
-import { bind } from '../server/bind.js';
-import { fileSource } from '../server/config-source.js';
+import { formatDuration } from '../util/units.js';
+import type { ConfigText } from '../config/load/load.js';
+import { bind } from '../downstream/bind.js';
+import { fileSource } from '../config/sources/source.js';
 import { playTraffic, TRAFFIC_TIME } from './demo-traffic.js';
 import { serve } from './run.js';
 

@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 import { readFileSync } from 'node:fs';
 import { Command, CommanderError } from 'commander';
-import { Failure, InputError } from '../base/errors.js';
-import { withoutPasswords } from '../base/secrets.js';
+import { Failure, InputError } from '../util/errors.js';
+import { withoutPasswords } from '../util/secrets.js';
 import type { ExplainOptions } from './explain/command.js';
 import type { ReplayFlags } from './replay.js';
 import type { RunOptions } from './run.js';

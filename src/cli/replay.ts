@@ -1,7 +1,7 @@
 import { statSync, writeFileSync } from 'node:fs';
-import { Failure, InputError, messageOf } from '../base/errors.js';
-import { parseDuration } from '../base/units.js';
-import { parseConfig, readConfigFile } from '../config/load.js';
+import { Failure, InputError, messageOf } from '../util/errors.js';
+import { parseDuration } from '../util/units.js';
+import { parseConfig, readConfigFile } from '../config/load/load.js';
 import type { Config } from '../config/model.js';
 import { asHtml } from '../replay/as-html.js';
 import { asText } from '../replay/as-text.js';

@@ -1,14 +1,14 @@
 import { randomBytes } from 'node:crypto';
 import { AdminServer } from '../admin/server.js';
-import { InputError, messageOf } from '../base/errors.js';
-import { systemClock } from '../base/clock.js';
-import { plural } from '../base/text.js';
-import { parseDuration, SECOND } from '../base/units.js';
-import type { ParseOptions } from '../config/load.js';
-import { fileSource, type ConfigSource } from '../server/config-source.js';
-import { boundsFor } from '../server/resources.js';
-import { Supervisor } from '../server/supervisor.js';
-import { UrlSource } from '../server/url-source.js';
+import { InputError, messageOf } from '../util/errors.js';
+import { systemClock } from '../util/time/clock.js';
+import { plural } from '../util/text.js';
+import { parseDuration, SECOND } from '../util/units.js';
+import type { ParseOptions } from '../config/load/load.js';
+import { fileSource, type ConfigSource } from '../config/sources/source.js';
+import { boundsFor } from '../runtime/resources.js';
+import { Supervisor } from '../runtime/supervisor.js';
+import { UrlSource } from '../config/sources/url-source.js';
 import { openBacking } from '../stores/open.js';
 import { createEventLog, type EventLog } from '../telemetry/event-log.js';
 
@@ -38,8 +38,8 @@ export async function serve(source: ConfigSource, options: ParseOptions): Promis
   const supervisor = new Supervisor(source, options, log);
   const name = `weir-${randomBytes(6).toString('hex')}`;
   const urls = await supervisor.start(async (config) => {
-    if (config.workers > 1) return new (await import('../server/workers/pool.js')).WorkerPool(config, log, name);
-    const { Gateway } = await import('../server/gateway.js');
+    if (config.workers > 1) return new (await import('../runtime/workers/pool.js')).WorkerPool(config, log, name);
+    const { Gateway } = await import('../runtime/gateway.js');
     const backing = await openBacking(config, systemClock, log);
     try {
       return new Gateway(config, backing, log, name);

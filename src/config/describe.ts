@@ -1,5 +1,5 @@
-import { listed } from '../base/text.js';
-import { formatDuration, formatRate } from '../base/units.js';
+import { listed } from '../util/text.js';
+import { formatDuration, formatRate } from '../util/units.js';
 import type { Limit, Route } from './model.js';
 import type { Rule } from './rules.js';
 import type { KeyPart } from './schema/keys.js';

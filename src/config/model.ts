@@ -1,5 +1,5 @@
 import type { SecureContextOptions } from 'node:tls';
-import type { Step } from './complaints.js';
+import type { Step } from './diagnostics/diagnostics.js';
 import type { Clause } from './schema/conditions.js';
 import type { CorsSettings } from './schema/cors.js';
 import type { FileSettings } from './schema/file.js';

@@ -1,5 +1,5 @@
-import type { Step } from './complaints.js';
-import { ConfigDocument } from './document.js';
+import type { Step } from './diagnostics/diagnostics.js';
+import { ConfigDocument } from './load/document.js';
 
 const HIDDEN = '(hidden)';
 const SECRET_SETTINGS = ['api_keys', 'secret', 'password', 'token'];

@@ -1,4 +1,4 @@
-import { formatDuration, SECOND, unitOf, type Rate } from '../base/units.js';
+import { formatDuration, SECOND, unitOf, type Rate } from '../util/units.js';
 
 export type Algorithm = 'token_bucket' | 'leaky_bucket' | 'sliding_window' | 'quota' | 'concurrency';
 

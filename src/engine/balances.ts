@@ -1,6 +1,6 @@
-import { Failure, messageOf } from '../base/errors.js';
+import { Failure, messageOf } from '../util/errors.js';
 import type { Charge } from '../limits/charge.js';
-import { TIER_MARK } from './bill.js';
+import { TIER_MARK } from './limit-resolver.js';
 import type { Engine } from './engine.js';
 
 /** Asks after one key's counter at one limit. */

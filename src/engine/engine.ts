@@ -1,14 +1,14 @@
-import { Agenda } from '../base/agenda.js';
-import type { Clock } from '../base/clock.js';
-import type { Log } from '../base/log.js';
+import { Agenda } from '../util/time/timer-queue.js';
+import type { Clock } from '../util/time/clock.js';
+import type { Log } from '../util/log.js';
 import type { Config, Scope } from '../config/model.js';
-import type { Coordinator } from '../limits/allotment.js';
+import type { Coordinator } from '../protect/capacity/coordinator.js';
 import type { Store } from '../limits/store.js';
 import { Gate, type Crowd } from '../protect/gate.js';
 import type { RequestHead } from '../routing/request.js';
-import type { Driver } from './driver.js';
-import { Passage } from './passage.js';
-import { Plan } from './plan.js';
+import type { Driver } from './frontend.js';
+import { Passage } from './request-context.js';
+import { Plan } from './compiled-config.js';
 
 export interface Surroundings {
   clock: Clock;

@@ -1,14 +1,14 @@
-import type { Clock } from '../base/clock.js';
-import { andThen, type MaybePromise } from '../base/maybe-promise.js';
-import { Recent } from '../base/recent.js';
-import { digest } from '../base/text.js';
-import { HOUR } from '../base/units.js';
-import { builtInLimit } from '../config/load.js';
+import type { Clock } from '../util/time/clock.js';
+import { andThen, type MaybePromise } from '../util/maybe-promise.js';
+import { Recent } from '../util/collections/recent.js';
+import { digest } from '../util/text.js';
+import { HOUR } from '../util/units.js';
+import { builtInLimit } from '../config/load/load.js';
 import type { Config, Limit } from '../config/model.js';
 import { Charge } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
-import type { Routed } from '../routing/keys.js';
-import type { Bill, Biller } from './bill.js';
+import type { Routed } from '../keys/keys.js';
+import type { Bill, Biller } from './limit-resolver.js';
 
 /** Each key that an address proves leaves a count here for a day, where every worker and gateway can see it. */
 const PROOFS = builtInLimit('proved API keys', { algorithm: 'sliding_window', rate: '1000000/d', precision: '6h' });

@@ -1,3 +1,3 @@
-export { ConfigError } from '../config/complaints.js';
+export { ConfigError } from '../config/diagnostics/diagnostics.js';
 export { createLimiter, RateLimitError, type Limiter, type LimiterSettings } from './limiter.js';
 export { createMiddleware, type Middleware, type MiddlewareOptions } from './middleware.js';

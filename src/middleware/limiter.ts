@@ -1,8 +1,8 @@
-import { Agenda } from '../base/agenda.js';
-import { systemClock, type Clock } from '../base/clock.js';
-import type { Ranked } from '../base/ranked-set.js';
-import { digest } from '../base/text.js';
-import { limitFromObject } from '../config/load.js';
+import { Agenda } from '../util/time/timer-queue.js';
+import { systemClock, type Clock } from '../util/time/clock.js';
+import type { Ranked } from '../util/collections/ranked-set.js';
+import { digest } from '../util/text.js';
+import { limitFromObject } from '../config/load/load.js';
 import type { Limit } from '../config/model.js';
 import type { Rule } from '../config/rules.js';
 import { MAX_WAITING } from '../config/schema/upstreams.js';

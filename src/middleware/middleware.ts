@@ -1,11 +1,11 @@
-import { systemClock } from '../base/clock.js';
-import { silentLog, type Log } from '../base/log.js';
-import { configFromObject, parseConfig, readConfigFile } from '../config/load.js';
-import { identityHeadersOf } from '../config/resolve-identity.js';
+import { systemClock } from '../util/time/clock.js';
+import { silentLog, type Log } from '../util/log.js';
+import { configFromObject, parseConfig, readConfigFile } from '../config/load/load.js';
+import { identityHeadersOf } from '../config/load/resolve-identity.js';
 import { Engine } from '../engine/engine.js';
 import { openBacking } from '../stores/open.js';
 import { LimitRegistry } from '../stores/registry/registry.js';
-import { Visit, type AppRequest, type AppResponse, type Host } from './visit.js';
+import { Visit, type AppRequest, type AppResponse, type Host } from './app-request.js';
 
 export interface MiddlewareOptions {
   /** For warnings, such as a missing `trusted_proxies`. A pino logger fits. By default they go to the console. */

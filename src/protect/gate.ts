@@ -1,17 +1,17 @@
-import type { Clock } from '../base/clock.js';
-import { Deadline, INSTANT } from '../base/deadline.js';
-import type { ProblemCode } from '../base/problems.js';
+import type { Clock } from '../util/time/clock.js';
+import { Deadline, INSTANT } from '../util/time/deadline.js';
+import type { ProblemCode } from '../http/problems.js';
 import { MAX_WAITING, type Protection } from '../config/schema/upstreams.js';
-import type { Coordinator } from '../limits/allotment.js';
-import { FairQueue, type Backlog, type Demand } from './fair-queue.js';
-import { SLACK } from './pacer.js';
-import { parseRetryAfter, Pauses } from './pauses.js';
-import { SharedSupply, type Customer } from './shared-supply.js';
-import type { Slots } from './slots.js';
-import { Supply } from './supply.js';
-import type { Ticket } from './ticket.js';
-import { Transfers } from './transfers.js';
-import { Turnstile } from './turnstile.js';
+import type { Coordinator } from './capacity/coordinator.js';
+import { FairQueue, type Backlog, type Demand } from './queue/fair-queue.js';
+import { SLACK } from './capacity/pacer.js';
+import { parseRetryAfter, Pauses } from './availability.js';
+import { SharedSupply, type Customer } from './capacity/shared-capacity.js';
+import type { Slots } from './capacity/slots.js';
+import { Supply } from './capacity/capacity.js';
+import type { Ticket } from './queue/ticket.js';
+import { Transfers } from './queue/transfers.js';
+import { Turnstile } from './capacity/send-pacer.js';
 
 /** However short its `max_wait`, a request waits this long to hear whether a shared upstream is free. */
 const GRACE = 100;

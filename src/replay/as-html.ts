@@ -1,5 +1,5 @@
 import { assetAt } from '../admin/assets.js';
-import { formatDuration, SECOND } from '../base/units.js';
+import { formatDuration, SECOND } from '../util/units.js';
 import type { Bin } from './measures.js';
 import type { Report } from './report.js';
 import { headline, sectionsOf, type Section } from './sections.js';

@@ -1,4 +1,4 @@
-import { printable } from '../base/text.js';
+import { printable } from '../util/text.js';
 import type { Report } from './report.js';
 import { headline, sectionsOf } from './sections.js';
 

@@ -1,4 +1,4 @@
-import type { RawHeaders } from '../base/headers.js';
+import type { RawHeaders } from '../http/headers.js';
 
 /** One request, as a log tells of it. */
 export interface Entry {

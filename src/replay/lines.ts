@@ -1,9 +1,9 @@
 import { createReadStream } from 'node:fs';
 import { pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
-import { Failure } from '../base/errors.js';
-import { whyUnreadable } from '../base/files.js';
-import { KB } from '../base/units.js';
+import { Failure } from '../util/errors.js';
+import { whyUnreadable } from '../util/files.js';
+import { KB } from '../util/units.js';
 
 export const LONGEST_LINE = 64 * KB;
 const UTF8_MARK = '\xef\xbb\xbf';

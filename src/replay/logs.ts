@@ -1,5 +1,5 @@
-import { fromWire } from '../base/paths.js';
-import { detached } from '../base/text.js';
+import { fromWire } from '../http/paths.js';
+import { detached } from '../util/text.js';
 import type { Entry } from './entry.js';
 import { linesOf, LONGEST_LINE } from './lines.js';
 import { parseLine, type Unreadable } from './parse-line.js';

@@ -1,4 +1,4 @@
-import { SECOND } from '../base/units.js';
+import { SECOND } from '../util/units.js';
 
 /** Ways of summing up any number of requests in a fixed amount of memory. */
 

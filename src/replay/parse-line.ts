@@ -1,5 +1,5 @@
-import { toWire, fromWire } from '../base/paths.js';
-import { MINUTE, SECOND } from '../base/units.js';
+import { toWire, fromWire } from '../http/paths.js';
+import { MINUTE, SECOND } from '../util/units.js';
 import type { AccessEntry } from '../telemetry/access-log.js';
 import type { Entry } from './entry.js';
 

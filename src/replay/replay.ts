@@ -1,10 +1,10 @@
-import { Failure } from '../base/errors.js';
-import { printable } from '../base/text.js';
-import { TopKeys } from '../base/top-keys.js';
+import { Failure } from '../util/errors.js';
+import { printable } from '../util/text.js';
+import { TopKeys } from '../util/collections/top-keys.js';
 import type { Config } from '../config/model.js';
-import type { Passage } from '../engine/passage.js';
+import type { Passage } from '../engine/request-context.js';
 import type { Logs } from './logs.js';
-import { Rehearsal, type Assumptions } from './rehearsal.js';
+import { Rehearsal, type Assumptions } from './simulation.js';
 import { clientsOf, outcomeOf, reportOf, type Report } from './report.js';
 import { TRACKED_CLIENTS } from './tally.js';
 

@@ -1,11 +1,11 @@
-import { plural } from '../base/text.js';
-import type { TopKeys } from '../base/top-keys.js';
-import { SECOND } from '../base/units.js';
+import { plural } from '../util/text.js';
+import type { TopKeys } from '../util/collections/top-keys.js';
+import { SECOND } from '../util/units.js';
 import type { Config } from '../config/model.js';
 import { valueEntries } from '../routing/conditions.js';
 import type { Logs, Skipped } from './logs.js';
 import type { Bin, Counts, Waits } from './measures.js';
-import type { Assumptions, Rehearsal } from './rehearsal.js';
+import type { Assumptions, Rehearsal } from './simulation.js';
 
 const SHOWN_CLIENTS = 10;
 const LOGGED_HEADERS = ['host', 'referer', 'user-agent', 'x-forwarded-for'];

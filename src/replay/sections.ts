@@ -1,5 +1,5 @@
-import { plural } from '../base/text.js';
-import { formatDuration } from '../base/units.js';
+import { plural } from '../util/text.js';
+import { formatDuration } from '../util/units.js';
 import type { Counts } from './measures.js';
 import type { ClientCount, Report } from './report.js';
 

@@ -1,5 +1,5 @@
-import { RankedSet } from '../base/ranked-set.js';
-import { SECOND } from '../base/units.js';
+import { RankedSet } from '../util/collections/ranked-set.js';
+import { SECOND } from '../util/units.js';
 import type { Entry } from './entry.js';
 
 /** How far out of order a line may be, in seconds. */

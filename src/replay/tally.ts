@@ -1,7 +1,7 @@
-import { TopKeys } from '../base/top-keys.js';
+import { TopKeys } from '../util/collections/top-keys.js';
 import type { Config, Limit, Route, Upstream } from '../config/model.js';
-import type { Passage } from '../engine/passage.js';
-import { valueOf, type Routed } from '../routing/keys.js';
+import type { Passage } from '../engine/request-context.js';
+import { valueOf, type Routed } from '../keys/keys.js';
 import { NO_ROUTE } from '../telemetry/traffic.js';
 import { noCounts, Peak, Timeline, Waits, type Counts } from './measures.js';
 

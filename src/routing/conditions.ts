@@ -1,4 +1,4 @@
-import { LinearRegex } from '../base/linear-regex.js';
+import { LinearRegex } from '../util/linear-regex.js';
 import type { Clause, ValueTest } from '../config/schema/conditions.js';
 import { PathPattern } from './path-pattern.js';
 import type { Request } from './request.js';

@@ -1,5 +1,5 @@
-import { LinearRegex } from '../base/linear-regex.js';
-import { percentDecode, segmentsOf, toWire } from '../base/paths.js';
+import { LinearRegex } from '../util/linear-regex.js';
+import { percentDecode, segmentsOf, toWire } from '../http/paths.js';
 import type { Route } from '../config/model.js';
 import type { Request } from './request.js';
 

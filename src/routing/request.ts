@@ -1,4 +1,4 @@
-import { allHeaders, firstHeader, type RawHeaders } from '../base/headers.js';
+import { allHeaders, firstHeader, type RawHeaders } from '../http/headers.js';
 import {
   endsInSeparator,
   fromWire,
@@ -6,10 +6,10 @@ import {
   decodedFirst,
   resolveDotSegments,
   segmentsOf,
-} from '../base/paths.js';
-import type { ProblemCode } from '../base/problems.js';
-import type { IpAddress } from './address.js';
-import { cleanForwardingHeaders, isForwardingHeader, type LastHop, type Origin } from './forwarding.js';
+} from '../http/paths.js';
+import type { ProblemCode } from '../http/problems.js';
+import type { IpAddress } from '../http/address.js';
+import { cleanForwardingHeaders, isForwardingHeader, type LastHop, type Origin } from '../http/forwarding.js';
 
 /** All that the engine is told of a request, whether it came from a socket, a log line or the command line. */
 export interface RequestHead {

@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import type { Clock } from '../base/clock.js';
-import type { Log } from '../base/log.js';
-import { detached } from '../base/text.js';
+import type { Clock } from '../util/time/clock.js';
+import type { Log } from '../util/log.js';
+import { detached } from '../util/text.js';
 import type { Rule } from '../config/rules.js';
 import { accountOf, type Account, type Charge } from '../limits/charge.js';
 import type { Reset } from './standby.js';

@@ -1,10 +1,10 @@
-import { andThen, type MaybePromise } from '../base/maybe-promise.js';
-import { SECOND } from '../base/units.js';
+import { andThen, type MaybePromise } from '../util/maybe-promise.js';
+import { SECOND } from '../util/units.js';
 import type { RedisConfig } from '../config/model.js';
 import { scaleRule } from '../config/rules.js';
 import { Charge, undo } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
-import type { InstanceBacking } from './backing.js';
+import type { InstanceBacking } from './backend.js';
 import { isWorthKeeping, standInLimit } from './standby.js';
 
 /** Traffic is never spread quite evenly, so each instance allows this much more than its share. */

@@ -1,8 +1,8 @@
-import type { Clock, Timer } from '../base/clock.js';
+import type { Clock, Timer } from '../util/time/clock.js';
 import type { Rule } from '../config/rules.js';
 import { undo, type Charge } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
-import { Purse } from './purse.js';
+import { Purse } from './lease-cache.js';
 import type { Remote } from './remote.js';
 
 const SWEEP_EVERY = 50;

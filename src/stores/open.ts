@@ -1,8 +1,8 @@
-import type { Clock } from '../base/clock.js';
-import type { Log } from '../base/log.js';
+import type { Clock } from '../util/time/clock.js';
+import type { Log } from '../util/log.js';
 import type { Config } from '../config/model.js';
-import type { Backing, InstanceBacking } from './backing.js';
-import { LocalBacking } from './local-backing.js';
+import type { Backing, InstanceBacking } from './backend.js';
+import { LocalBacking } from './local-backend.js';
 
 /**
  * The backing that a config asks for, ready for use. ioredis is loaded only if it names a Redis.
@@ -13,7 +13,7 @@ export async function openBacking(config: Config, clock: Clock, log: Log, own?: 
   const local = own ?? new LocalBacking(clock, log);
   await local.prepare(config);
   if (!config.redis) return local;
-  const { RedisBacking } = await import('./redis/backing.js');
+  const { RedisBacking } = await import('./redis/backend.js');
   const backing = new RedisBacking(config.redis, local, own ? config.workers : 1, clock, log);
   await backing.open();
   return backing;

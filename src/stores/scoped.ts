@@ -1,4 +1,4 @@
-import { andThen } from '../base/maybe-promise.js';
+import { andThen } from '../util/maybe-promise.js';
 import type { Charge } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
 

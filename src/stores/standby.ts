@@ -1,6 +1,6 @@
-import type { Clock } from '../base/clock.js';
-import type { MaybePromise } from '../base/maybe-promise.js';
-import { SECOND } from '../base/units.js';
+import type { Clock } from '../util/time/clock.js';
+import type { MaybePromise } from '../util/maybe-promise.js';
+import { SECOND } from '../util/units.js';
 import type { Rule } from '../config/rules.js';
 import { Charge, type Account } from '../limits/charge.js';
 import type { Debt, Debts } from './debts.js';

@@ -1,8 +1,8 @@
-import { fromWire } from '../base/paths.js';
-import { PROBLEMS } from '../base/problems.js';
-import { withoutPasswords } from '../base/secrets.js';
-import { printable } from '../base/text.js';
-import { round } from '../base/units.js';
+import { fromWire } from '../http/paths.js';
+import { PROBLEMS } from '../http/problems.js';
+import { withoutPasswords } from '../util/secrets.js';
+import { printable } from '../util/text.js';
+import { round } from '../util/units.js';
 import { LogSink } from './log-sink.js';
 import type { ConnectionRefusal, RequestRecord } from './record.js';
 

@@ -1,7 +1,7 @@
 import { pino } from 'pino';
-import type { Log } from '../base/log.js';
-import { withoutPasswords } from '../base/secrets.js';
-import { printable } from '../base/text.js';
+import type { Log } from '../util/log.js';
+import { withoutPasswords } from '../util/secrets.js';
+import { printable } from '../util/text.js';
 import { LogSink } from './log-sink.js';
 
 export interface EventLog extends Log {

@@ -1,8 +1,8 @@
 import { constants, createWriteStream, openSync, statSync } from 'node:fs';
 import { Socket } from 'node:net';
 import type { Writable } from 'node:stream';
-import { Failure, messageOf } from '../base/errors.js';
-import { KB, MB, SECOND } from '../base/units.js';
+import { Failure, messageOf } from '../util/errors.js';
+import { KB, MB, SECOND } from '../util/units.js';
 
 const BATCH_TIME = 25;
 const BATCH_SIZE = 32 * KB;

@@ -1,5 +1,5 @@
 import { collectDefaultMetrics, Registry, type Metric } from 'prom-client';
-import { SECOND } from '../base/units.js';
+import { SECOND } from '../util/units.js';
 import { BOUNDS, type Histogram, type Snapshot } from './snapshot.js';
 
 type Labels = Record<string, string>;

@@ -1,5 +1,5 @@
-import type { ProblemCode } from '../base/problems.js';
-import type { Passage } from '../engine/passage.js';
+import type { ProblemCode } from '../http/problems.js';
+import type { Passage } from '../engine/request-context.js';
 
 /** What became of a request, once its client is finished. It is logged and counted exactly once. */
 export interface RequestRecord {

@@ -1,5 +1,5 @@
-import { TopKeys } from '../base/top-keys.js';
-import { MINUTE } from '../base/units.js';
+import { TopKeys } from '../util/collections/top-keys.js';
+import { MINUTE } from '../util/units.js';
 import type { Tally } from './snapshot.js';
 
 const GENERATION = 5 * MINUTE;

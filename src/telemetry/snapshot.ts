@@ -1,4 +1,4 @@
-import type { BackingState } from '../stores/backing.js';
+import type { BackingState } from '../stores/backend.js';
 
 /** Counts by name. Built with Object.fromEntries, so that any name is safe as a key. */
 export type Tally = Record<string, number>;

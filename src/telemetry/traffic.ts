@@ -1,7 +1,7 @@
 import { STATUS_CODES } from 'node:http';
-import type { Clock } from '../base/clock.js';
+import type { Clock } from '../util/time/clock.js';
 import type { Config } from '../config/model.js';
-import { DECISIONS } from '../engine/passage.js';
+import { DECISIONS } from '../engine/request-context.js';
 import type { RequestRecord } from './record.js';
 import { RefusedKeys } from './refused-keys.js';
 import {

@@ -1,5 +1,5 @@
-import { HeaderNames, HOP_BY_HOP, removeHeaders, startsWithName, type RawHeaders } from '../base/headers.js';
-import { namesConnectionScheme } from './bound-connections.js';
+import { HeaderNames, HOP_BY_HOP, removeHeaders, startsWithName, type RawHeaders } from '../http/headers.js';
+import { namesConnectionScheme } from './targets/bound-connections.js';
 import { removeNamedIn } from './request-headers.js';
 
 const NOTABLE = new HeaderNames([

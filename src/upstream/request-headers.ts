@@ -1,8 +1,8 @@
-import { HeaderNames, HOP_BY_HOP, removeHeaders, type RawHeaders } from '../base/headers.js';
-import { applyEdits } from '../engine/header-edits.js';
-import type { Passage } from '../engine/passage.js';
-import { cleanForwardingHeaders } from '../routing/forwarding.js';
-import type { Routed } from '../routing/keys.js';
+import { HeaderNames, HOP_BY_HOP, removeHeaders, type RawHeaders } from '../http/headers.js';
+import { applyEdits } from '../engine/filters/header-edits.js';
+import type { Passage } from '../engine/request-context.js';
+import { cleanForwardingHeaders } from '../http/forwarding.js';
+import type { Routed } from '../keys/keys.js';
 
 /** Weir answers Expect itself, sets Host and X-Request-Id, and cannot pass on trailers. */
 const NOT_FORWARDED = new HeaderNames([...HOP_BY_HOP, 'expect', 'host', 'trailer', 'x-request-id']);

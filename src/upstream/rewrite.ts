@@ -1,7 +1,7 @@
-import { isNamed, type RawHeaders } from '../base/headers.js';
-import { endOfSegments, joinPaths } from '../base/paths.js';
+import { isNamed, type RawHeaders } from '../http/headers.js';
+import { endOfSegments, joinPaths } from '../http/paths.js';
 import type { TargetAddress } from '../config/schema/upstreams.js';
-import type { Routed } from '../routing/keys.js';
+import type { Routed } from '../keys/keys.js';
 
 /** Maps a client's URL to the upstream's, and the upstream's redirects back. */
 

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import t from 'tap';
 import { stringify } from 'yaml';
 import { guard } from '#weir/admin/guard';
-import { TopKeys } from '#weir/base/top-keys';
+import { TopKeys } from '#weir/util/collections/top-keys';
 import { FAMILIES } from '#weir/telemetry/metrics';
 import { needs } from '../support/programs.js';
 import { needsRedis, startRedis } from '../support/redis.js';

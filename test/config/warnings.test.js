@@ -1,6 +1,6 @@
 import t from 'tap';
-import { formatPath } from '#weir/config/complaints';
-import { warningsOf } from '#weir/config/warnings';
+import { formatPath } from '#weir/config/diagnostics/diagnostics';
+import { warningsOf } from '#weir/config/diagnostics/warnings';
 import { configOf, errorsOf, UPSTREAM } from '../support/config.js';
 
 const warnings = (settings) =>

@@ -1,8 +1,8 @@
 import { setImmediate as settled } from 'node:timers/promises';
 import t from 'tap';
 import { createLimiter, RateLimitError } from 'weir-gateway';
-import { VirtualClock } from '#weir/base/virtual-clock';
-import { limitFromObject } from '#weir/config/load';
+import { VirtualClock } from '#weir/util/time/virtual-clock';
+import { limitFromObject } from '#weir/config/load/load';
 import { MemoryLimiter } from '#weir/middleware/limiter';
 
 function virtual(settings) {

@@ -1,8 +1,8 @@
 // Three engines in front of one upstream, on one virtual clock, with a coordinator a little way off.
 import { setImmediate as turn } from 'node:timers/promises';
 import t from 'tap';
-import { VirtualClock } from '#weir/base/virtual-clock';
-import { allot, freshLedger } from '#weir/limits/allotment';
+import { VirtualClock } from '#weir/util/time/virtual-clock';
+import { allot, freshLedger } from '#weir/protect/capacity/coordinator';
 import { client, protecting, Simulation } from '../support/simulation.js';
 
 const ONE_WAY = 0.25;

@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import t from 'tap';
-import { allot, freshLedger } from '#weir/limits/allotment';
+import { allot, freshLedger } from '#weir/protect/capacity/coordinator';
 import { MemoryStore } from '#weir/stores/memory/store';
 import { limitOf } from '../support/config.js';
 import { seeded } from '../support/random.js';

@@ -1,4 +1,4 @@
-import { configFromObject, parseConfig } from '#weir/config/load';
+import { configFromObject, parseConfig } from '#weir/config/load/load';
 
 export const UPSTREAM = 'http://127.0.0.1:9000';
 

@@ -1,11 +1,11 @@
-import { silentLog } from '#weir/base/log';
-import { endOfSegments } from '#weir/base/paths';
-import { parseCount, parseDuration, parseRate, parseSize } from '#weir/base/units';
+import { silentLog } from '#weir/util/log';
+import { endOfSegments } from '#weir/http/paths';
+import { parseCount, parseDuration, parseRate, parseSize } from '#weir/util/units';
 import { parseLine } from '#weir/replay/parse-line';
-import { IpAddress } from '#weir/routing/address';
-import { ClientAddresses } from '#weir/routing/client-address';
+import { IpAddress } from '#weir/http/address';
+import { ClientAddresses } from '#weir/auth/client-address';
 import { Request } from '#weir/routing/request';
-import { StatusLines } from '#weir/upstream/status-lines';
+import { StatusLines } from '#weir/upstream/transport/status-lines';
 import { configOf, parse as parseConfig } from './config.js';
 
 const peer = IpAddress.parse('10.0.0.1');

@@ -1,8 +1,8 @@
 // The real engine on a virtual clock, with scripted clients and a scripted service.
-import { silentLog } from '#weir/base/log';
-import { VirtualClock } from '#weir/base/virtual-clock';
+import { silentLog } from '#weir/util/log';
+import { VirtualClock } from '#weir/util/time/virtual-clock';
 import { Engine } from '#weir/engine/engine';
-import { IpAddress } from '#weir/routing/address';
+import { IpAddress } from '#weir/http/address';
 import { MemoryStore } from '#weir/stores/memory/store';
 import { configOf, UPSTREAM } from './config.js';
 import { randomFrom } from './random.js';

@@ -1,16 +1,16 @@
 // Each kind of store on a virtual clock, as any number of instances would see it.
 import { setImmediate as turn } from 'node:timers/promises';
 import { deserialize, serialize } from 'node:v8';
-import { Channel } from '#weir/base/channel';
-import { systemClock } from '#weir/base/clock';
-import { silentLog } from '#weir/base/log';
-import { VirtualClock } from '#weir/base/virtual-clock';
+import { Channel } from '#weir/util/channel';
+import { systemClock } from '#weir/util/time/clock';
+import { silentLog } from '#weir/util/log';
+import { VirtualClock } from '#weir/util/time/virtual-clock';
 import { Charge } from '#weir/limits/charge';
-import { LocalBacking } from '#weir/stores/local-backing';
+import { LocalBacking } from '#weir/stores/local-backend';
 import { LeasingStore } from '#weir/stores/leases';
 import { MemoryStore } from '#weir/stores/memory/store';
-import { PrimaryBacking } from '#weir/stores/primary/backing';
-import { Bank, Teller } from '#weir/stores/primary/teller';
+import { PrimaryBacking } from '#weir/stores/primary/backend';
+import { Bank, Teller } from '#weir/stores/primary/worker-session';
 import { createClient } from '#weir/stores/redis/client';
 import { RedisCoordinator } from '#weir/stores/redis/coordinator';
 import { RedisCounters } from '#weir/stores/redis/counters';

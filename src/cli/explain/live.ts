@@ -1,7 +1,7 @@
 import type { Overview } from '../../admin/api-types.js';
-import { Failure, InputError, messageOf } from '../../base/errors.js';
-import { SECOND } from '../../base/units.js';
-import type { LoadedConfig } from '../../config/load.js';
+import { Failure, InputError, messageOf } from '../../util/errors.js';
+import { SECOND } from '../../util/units.js';
+import type { LoadedConfig } from '../../config/load/load.js';
 import type { Balance } from '../../engine/balances.js';
 import type { Explanation } from './explanation.js';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { digest } from '../../base/text.js';
+import { digest } from '../../util/text.js';
 import { headerName, ipRange, method, path, regex } from './http.js';
 import { anyText, flag, many, named, section, some, text } from './parts.js';
 

@@ -1,11 +1,11 @@
 import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
-import { messageOf } from '../../base/errors.js';
-import { HOP_BY_HOP } from '../../base/headers.js';
-import { LinearRegex } from '../../base/linear-regex.js';
-import { METHODS } from '../../base/methods.js';
-import { hidesDotSegment, toWire } from '../../base/paths.js';
-import { unknownWord } from '../complaints.js';
+import { messageOf } from '../../util/errors.js';
+import { HOP_BY_HOP } from '../../http/headers.js';
+import { LinearRegex } from '../../util/linear-regex.js';
+import { METHODS } from '../methods.js';
+import { hidesDotSegment, toWire } from '../../http/paths.js';
+import { unknownWord } from '../diagnostics/diagnostics.js';
 import { count, reject, scalar } from './parts.js';
 
 /** Values that belong to HTTP and IP, wherever in the file they stand. */

@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { z } from 'zod';
-import { listed } from '../../base/text.js';
+import { listed } from '../../util/text.js';
 import { keyPart } from './keys.js';
 import { choice, complain, many, rate, reject, scalar, section, some, text } from './parts.js';
 import { priority } from './routes.js';

@@ -1,4 +1,4 @@
-import { unknownWord } from '../complaints.js';
+import { unknownWord } from '../diagnostics/diagnostics.js';
 import { TOKEN } from './http.js';
 import { reject, scalar, some } from './parts.js';
 

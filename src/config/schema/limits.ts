@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { listed } from '../../base/text.js';
+import { listed } from '../../util/text.js';
 import { limitCondition } from './conditions.js';
 import { status } from './http.js';
 import { key } from './keys.js';

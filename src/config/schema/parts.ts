@@ -1,9 +1,9 @@
 /* eslint-disable @typescript-eslint/explicit-function-return-type -- a builder's type is the schema that it builds */
 import { z } from 'zod';
-import { InputError } from '../../base/errors.js';
-import { listed, nearest } from '../../base/text.js';
-import { DAY, parseCount, parseDuration, parseRate, parseSize } from '../../base/units.js';
-import { unknownWord } from '../complaints.js';
+import { InputError } from '../../util/errors.js';
+import { listed, nearest } from '../../util/text.js';
+import { DAY, parseCount, parseDuration, parseRate, parseSize } from '../../util/units.js';
+import { unknownWord } from '../diagnostics/diagnostics.js';
 
 /** What the JSON Schema says of a value. `title` is its kind in the reference, such as "duration". */
 type Form = { title: string } & Record<string, unknown>;

@@ -1,7 +1,7 @@
-import type { Clock, Timer } from '../../base/clock.js';
-import { Failure, messageOf } from '../../base/errors.js';
-import type { Log } from '../../base/log.js';
-import { SECOND } from '../../base/units.js';
+import type { Clock, Timer } from '../../util/time/clock.js';
+import { Failure, messageOf } from '../../util/errors.js';
+import type { Log } from '../../util/log.js';
+import { SECOND } from '../../util/units.js';
 
 const SAVE_EVERY = 2 * SECOND;
 

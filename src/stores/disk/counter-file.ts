@@ -1,7 +1,7 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import type { Clock } from '../../base/clock.js';
-import { digest } from '../../base/text.js';
+import type { Clock } from '../../util/time/clock.js';
+import { digest } from '../../util/text.js';
 import type { Config } from '../../config/model.js';
 import type { MemoryStore } from '../memory/store.js';
 import { isWorthKeeping } from '../standby.js';

@@ -1,6 +1,6 @@
 import { open } from 'node:fs/promises';
-import { codeOf, Failure } from '../../base/errors.js';
-import { writeAtomically } from '../../base/files.js';
+import { codeOf, Failure } from '../../util/errors.js';
+import { writeAtomically } from '../../util/files.js';
 
 /** Few enough rows to turn into text in about a millisecond. */
 const BATCH_SIZE = 2000;

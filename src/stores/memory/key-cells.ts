@@ -1,4 +1,4 @@
-import { detached } from '../../base/text.js';
+import { detached } from '../../util/text.js';
 
 /** A length, and room for any address or digest. */
 const CELL = 32;

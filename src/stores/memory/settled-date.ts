@@ -1,5 +1,5 @@
-import type { Clock } from '../../base/clock.js';
-import { HOUR, SECOND } from '../../base/units.js';
+import type { Clock } from '../../util/time/clock.js';
+import { HOUR, SECOND } from '../../util/units.js';
 
 /** The wall clock, except that a jump ahead counts only once it has lasted an hour. Quotas are forgotten by this. */
 export class SettledDate {

@@ -1,15 +1,15 @@
-import type { Clock, Timer } from '../../base/clock.js';
-import { SECOND } from '../../base/units.js';
+import type { Clock, Timer } from '../../util/time/clock.js';
+import { SECOND } from '../../util/units.js';
 import type { Rule } from '../../config/rules.js';
-import { bucket } from '../../limits/bucket.js';
+import { bucket } from '../../limits/algorithms/bucket.js';
 import type { Account, Charge } from '../../limits/charge.js';
-import { concurrency } from '../../limits/concurrency.js';
-import { quota } from '../../limits/quota.js';
+import { concurrency } from '../../limits/algorithms/concurrency.js';
+import { quota } from '../../limits/algorithms/quota.js';
 import type { Store } from '../../limits/store.js';
-import { window } from '../../limits/window.js';
+import { window } from '../../limits/algorithms/window.js';
 import { isStandIn } from '../standby.js';
 import { SettledDate } from './settled-date.js';
-import { BucketShelf, ObjectShelf } from './shelves.js';
+import { BucketShelf, ObjectShelf } from './state-arrays.js';
 import { Table } from './table.js';
 
 const NEW_TABLE: Record<Rule['kind'], (name: string, date: SettledDate) => Table> = {

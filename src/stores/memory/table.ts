@@ -1,8 +1,8 @@
 import type { Rule } from '../../config/rules.js';
-import type { Algorithm } from '../../limits/algorithm.js';
+import type { Algorithm } from '../../limits/algorithms/algorithm.js';
 import type { Charge } from '../../limits/charge.js';
 import { KeyIndex, NONE } from './key-index.js';
-import type { Shelf } from './shelves.js';
+import type { Shelf } from './state-arrays.js';
 
 /** The counter that new keys share when a table that may not evict is full. No real key looks like it. */
 const OVERFLOW = '(overflow)';

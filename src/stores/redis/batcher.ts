@@ -1,4 +1,4 @@
-import type { Clock } from '../../base/clock.js';
+import type { Clock } from '../../util/time/clock.js';
 import type { Link } from './link.js';
 import { decode, encode, keyOf, OPS, type Operation } from './wire.js';
 

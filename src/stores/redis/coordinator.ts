@@ -1,10 +1,10 @@
 import type { Cluster, Redis } from 'ioredis';
-import type { Clock } from '../../base/clock.js';
-import { messageOf } from '../../base/errors.js';
-import type { Log } from '../../base/log.js';
-import { SECOND } from '../../base/units.js';
-import { showable } from '../../routing/keys.js';
-import type { Allotment, Claim, Coordinator } from '../../limits/allotment.js';
+import type { Clock } from '../../util/time/clock.js';
+import { messageOf } from '../../util/errors.js';
+import type { Log } from '../../util/log.js';
+import { SECOND } from '../../util/units.js';
+import { showable } from '../../keys/keys.js';
+import type { Allotment, Claim, Coordinator } from '../../protect/capacity/coordinator.js';
 import { connect } from './client.js';
 import { isCallError } from './errors.js';
 import type { Link } from './link.js';

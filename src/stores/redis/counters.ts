@@ -1,5 +1,5 @@
-import { every, type Clock, type Timer } from '../../base/clock.js';
-import { SECOND } from '../../base/units.js';
+import { every, type Clock, type Timer } from '../../util/time/clock.js';
+import { SECOND } from '../../util/units.js';
 import type { Charge } from '../../limits/charge.js';
 import type { Remote } from '../remote.js';
 import { Batcher } from './batcher.js';

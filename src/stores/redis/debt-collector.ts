@@ -1,5 +1,5 @@
-import type { Clock, Timer } from '../../base/clock.js';
-import { SECOND } from '../../base/units.js';
+import type { Clock, Timer } from '../../util/time/clock.js';
+import { SECOND } from '../../util/units.js';
 import type { Debt } from '../debts.js';
 import type { Standby } from '../standby.js';
 import type { Link } from './link.js';

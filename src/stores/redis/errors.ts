@@ -1,5 +1,5 @@
 import { ReplyError } from 'ioredis';
-import { messageOf } from '../../base/errors.js';
+import { messageOf } from '../../util/errors.js';
 
 /** Replies by which a Redis says that it can serve nobody just now. */
 const UNAVAILABLE =

@@ -1,4 +1,4 @@
-import type { Log } from '../../base/log.js';
+import type { Log } from '../../util/log.js';
 import { mastersOf, type Client } from './client.js';
 
 /** Watches for a `maxmemory-policy` under which a full Redis would drop counters without a word. */

@@ -1,5 +1,5 @@
 import { scaleRule, type Rule } from '../../config/rules.js';
-import { periodAt } from '../../limits/calendar.js';
+import { periodAt } from '../../limits/algorithms/calendar.js';
 import type { Charge } from '../../limits/charge.js';
 import type { Debt } from '../debts.js';
 

@@ -1,5 +1,5 @@
-import { digest } from '../../base/text.js';
-import { MINUTE } from '../../base/units.js';
+import { digest } from '../../util/text.js';
+import { MINUTE } from '../../util/units.js';
 import type { Config, Limit, Route } from '../../config/model.js';
 import type { Rule } from '../../config/rules.js';
 

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import type { Cluster, Redis } from 'ioredis';
-import { DAY, SECOND } from '../../base/units.js';
+import { DAY, SECOND } from '../../util/units.js';
 import type { RedisConfig } from '../../config/model.js';
 import { confirmDatabase, connect, keyPrefixOf } from '../redis/client.js';
 import type { LimitRecord } from './matching.js';

@@ -1,10 +1,10 @@
 import { join } from 'node:path';
-import type { Clock, Timer } from '../../base/clock.js';
-import { messageOf } from '../../base/errors.js';
-import type { Log } from '../../base/log.js';
-import { listed } from '../../base/text.js';
-import { SECOND } from '../../base/units.js';
-import { ConfigError, formatPath } from '../../config/complaints.js';
+import type { Clock, Timer } from '../../util/time/clock.js';
+import { messageOf } from '../../util/errors.js';
+import type { Log } from '../../util/log.js';
+import { listed } from '../../util/text.js';
+import { SECOND } from '../../util/units.js';
+import { ConfigError, formatPath } from '../../config/diagnostics/diagnostics.js';
 import type { Config, Limit } from '../../config/model.js';
 import { instanceTag } from '../disk/counter-file.js';
 import { StateFile, type Format, type Line } from '../disk/state-file.js';

@@ -1,0 +1,67 @@
+import type { Config } from '../config/model.js';
+import { digestOfApiKey } from '../config/schema/identity.js';
+import { claimText } from '../keys/keys.js';
+import type { Identity, Request } from '../routing/request.js';
+import { Doubt, looksLikeJwt, type Claims, type Tokens, type Verdict } from './tokens.js';
+
+/** Undefined if the request offers no credential. */
+export type Proof = Identity | Doubt | undefined;
+
+export const UNKNOWN_KEY = new Doubt('the API key is not known');
+
+const BEARER = /^bearer +/i;
+
+/** Finds out which consumer, if any, a request proves itself to be. A credential that fails proves nothing. */
+export class Identifier {
+  private readonly byApiKey = new Map<string, Identity>();
+  private readonly byClaims = new WeakMap<Claims, Proof>();
+
+  constructor(
+    private readonly config: Pick<Config, 'auth' | 'consumers' | 'tiers'>,
+    readonly tokens: Tokens | undefined,
+  ) {
+    for (const [consumer, { api_keys, tier }] of config.consumers) {
+      for (const key of api_keys) this.byApiKey.set(key, { consumer, tier, claims: undefined });
+    }
+  }
+
+  /** The digest of the request's API key, if it has one. Looking up by digest means that timing reveals nothing. */
+  apiKeyOf(request: Request): string | undefined {
+    if (this.byApiKey.size === 0) return undefined;
+    const { source, name } = this.config.auth.api_key;
+    const key = request.values(source as 'header' | 'query' | 'cookie', name)[0]?.replace(BEARER, '');
+    if (!key) return undefined;
+    // Where keys and tokens share a header, a token is no guess at a key.
+    const digest = digestOfApiKey(key);
+    return this.tokens && looksLikeJwt(key) && !this.byApiKey.has(digest) ? undefined : digest;
+  }
+
+  ownerOf(apiKey: string): Identity | undefined {
+    return this.byApiKey.get(apiKey);
+  }
+
+  /** A promise only for a token that has not been seen lately. It never rejects. */
+  checkToken(request: Request): Proof | Promise<Proof> {
+    if (!this.tokens) return undefined;
+    const authorization = request.header('authorization') ?? '';
+    const scheme = BEARER.exec(authorization);
+    if (!scheme) return undefined;
+    const verdict = this.tokens.check(authorization.slice(scheme[0].length));
+    return verdict instanceof Promise ? verdict.then((settled) => this.proofOf(settled)) : this.proofOf(verdict);
+  }
+
+  private proofOf(verdict: Verdict): Proof {
+    if (verdict instanceof Doubt) return verdict;
+    if (!this.byClaims.has(verdict)) this.byClaims.set(verdict, this.identityOf(verdict));
+    return this.byClaims.get(verdict);
+  }
+
+  private identityOf(claims: Claims): Proof {
+    const { consumer_claim, tier_claim } = this.tokens!.settings;
+    const consumer = claimText(claims, consumer_claim);
+    if (consumer === undefined) return new Doubt(`the token has no ${consumer_claim} claim`);
+    const claimed = tier_claim && claimText(claims, tier_claim);
+    const tier = claimed && this.config.tiers.has(claimed) ? claimed : this.config.consumers.get(consumer)?.tier;
+    return { consumer, tier, claims };
+  }
+}

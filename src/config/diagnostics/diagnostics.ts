@@ -1,0 +1,56 @@
+import { InputError } from '../../util/errors.js';
+import { withoutPasswords } from '../../util/secrets.js';
+import { listed, nearest } from '../../util/text.js';
+
+export type Step = string | number;
+
+export interface Place {
+  line: number;
+  column: number;
+}
+
+/** Something wrong with a part of the config, before it is known where that part stands in the file. */
+export interface Finding {
+  path: Step[];
+  message: string;
+  at?: 'key';
+}
+
+/** An error or a warning. It has no place when the config came as an object rather than as text. */
+export interface Complaint extends Partial<Place> {
+  /** Such as `routes[0].limits`. */
+  setting?: string;
+  message: string;
+}
+
+export class ConfigError extends InputError {
+  override name = 'ConfigError';
+  readonly complaints: Complaint[];
+
+  /** @param files those that the config names */
+  constructor(
+    readonly source: string,
+    complaints: Complaint[],
+    readonly files: string[] = [],
+  ) {
+    super(complaints.map((complaint) => formatComplaint(source, complaint)).join('\n'));
+    this.complaints = complaints.map((complaint) => ({ ...complaint, message: withoutPasswords(complaint.message) }));
+  }
+}
+
+export function formatComplaint(source: string, { line, column, setting, message }: Complaint): string {
+  return withoutPasswords([line ? `${source}:${line}:${column}` : source, setting, message].filter(Boolean).join(': '));
+}
+
+export function formatPath(path: readonly Step[]): string {
+  return path.map((step, i) => (typeof step === 'number' ? `[${step}]` : i > 0 ? `.${step}` : step)).join('');
+}
+
+/** `unknown limit "hourl"; did you mean "hourly"?` */
+export function unknownWord(kind: string, word: string, known: readonly string[]): string {
+  const similar = nearest(word, known);
+  const start = `unknown ${kind} "${word}"`;
+  if (similar) return `${start}; did you mean "${similar}"?`;
+  if (known.length === 0) return `${start}; none is defined`;
+  return known.length > 30 ? start : `${start}; expected ${listed(known, 'or')}`;
+}

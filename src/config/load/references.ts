@@ -1,0 +1,75 @@
+import { unknownWord, type Finding, type Step } from '../diagnostics/diagnostics.js';
+import { looksLikeUrl } from '../schema/routes.js';
+
+/** A value in data that has not been checked yet, with the way to it. */
+interface Spot {
+  value: unknown;
+  path: Step[];
+  at?: 'key';
+}
+
+/**
+ * Finds names that are used but not defined. It reads unchecked data, so that these are reported together
+ * with whatever else is wrong.
+ */
+export function findUnknownNames(data: unknown): Finding[] {
+  const root: Spot = { value: data, path: [] };
+  const findings: Finding[] = [];
+  const checker = (kind: string, section: string): ((use: Spot) => void) => {
+    const names = keysOf(child(root, section));
+    const known = new Set(names);
+    return ({ value, path, at }) => {
+      if (typeof value !== 'string' || known.has(value)) return;
+      // Looking for the nearest name is slow among thousands, and a file this wrong has one cause.
+      const message = findings.length < 100 ? unknownWord(kind, value, names) : `unknown ${kind} "${value}"`;
+      findings.push({ path, message, at });
+    };
+  };
+  const checkUpstream = checker('upstream', 'upstreams');
+  const checkLimit = checker('limit', 'limits');
+
+  const checkTier = checker('tier', 'tiers');
+  // Tokens can name consumers that the file does not.
+  const checkConsumer = child(child(root, 'auth'), 'jwt').value ? () => {} : checker('consumer', 'consumers');
+  const checkWithin = (limit: Spot): void => {
+    const tiers = child(limit, 'tiers');
+    for (const name of keysOf(tiers)) checkTier({ value: name, path: [...tiers.path, name], at: 'key' });
+    for (const clause of [...itemsOf(child(limit, 'when')), ...itemsOf(child(limit, 'unless'))]) {
+      itemsOf(child(clause, 'tier')).forEach(checkTier);
+      itemsOf(child(clause, 'consumer')).forEach(checkConsumer);
+    }
+  };
+
+  valuesOf(child(root, 'limits')).forEach(checkWithin);
+  for (const consumer of valuesOf(child(root, 'consumers'))) checkTier(child(consumer, 'tier'));
+  const defaults = child(root, 'defaults');
+  for (const route of [defaults, ...itemsOf(child(root, 'routes'))]) {
+    const upstream = child(route, 'upstream');
+    if (typeof upstream.value === 'string' && !looksLikeUrl(upstream.value)) checkUpstream(upstream);
+    itemsOf(child(route, 'limits')).forEach(checkLimit);
+    itemsOf(child(route, 'limits')).forEach(checkWithin);
+    itemsOf(child(route, 'skip_limits')).forEach(checkLimit);
+  }
+  return findings;
+}
+
+function isMap(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+function child({ value, path }: Spot, key: string): Spot {
+  return { value: isMap(value) ? value[key] : undefined, path: [...path, key] };
+}
+
+function keysOf({ value }: Spot): string[] {
+  return isMap(value) ? Object.keys(value) : [];
+}
+
+function valuesOf(spot: Spot): Spot[] {
+  return keysOf(spot).map((key) => child(spot, key));
+}
+
+function itemsOf(spot: Spot): Spot[] {
+  if (!Array.isArray(spot.value)) return spot.value === undefined ? [] : [spot];
+  return spot.value.map((value: unknown, index) => ({ value, path: [...spot.path, index] }));
+}

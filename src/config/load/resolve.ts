@@ -1,0 +1,79 @@
+import { SECOND } from '../../util/units.js';
+import type { Finding } from '../diagnostics/diagnostics.js';
+import type { ConfigFiles } from './files.js';
+import type { Config, Limit, Listener, Upstream } from '../model.js';
+import { guardIdentityHeaders, identityMisfits, resolveAuth } from './resolve-identity.js';
+import { RouteResolver } from './resolve-routes.js';
+import type { FileSettings } from '../schema/file.js';
+import type { TargetAddress, UpstreamSettings } from '../schema/upstreams.js';
+
+/** Joins up settings that are each valid. What does not fit together is added to `findings`. */
+export function resolveConfig(settings: FileSettings, files: ConfigFiles, findings: Finding[]): Config {
+  const upstreams = new Map<string, Upstream>();
+  for (const [name, upstream] of settings.upstreams) upstreams.set(name, resolveUpstream(name, upstream, files));
+
+  const upstreamFor = (reference: string | TargetAddress): Upstream => {
+    const name = typeof reference === 'string' ? reference : reference.url;
+    if (typeof reference !== 'string' && !upstreams.has(name)) {
+      upstreams.set(name, resolveUpstream(name, { url: [reference], retries: 1, lenient: false }, files));
+    }
+    return upstreams.get(name)!;
+  };
+
+  const limits = new Map<string, Limit>();
+  for (const [name, limit] of settings.limits) limits.set(name, { ...limit, name, id: name, origin: ['limits', name] });
+
+  const { defaults, ...rest } = settings;
+  const resolver = new RouteResolver(defaults ?? {}, limits, upstreamFor, findings);
+  const routes = settings.routes.flatMap((route, index) => resolver.resolve(route, index) ?? []);
+  const { access_log } = settings;
+  guardIdentityHeaders(routes);
+  const config: Config = {
+    ...rest,
+    auth: resolveAuth(settings, files, findings),
+    redis: resolveRedis(settings, files),
+    state_dir: files.resolve(settings.state_dir),
+    listen: resolveListeners(settings, files, findings),
+    access_log: access_log && access_log !== 'stdout' ? files.resolve(access_log) : access_log,
+    upstreams: [...upstreams.values()],
+    limits: [...limits.values(), ...resolver.inlineLimits],
+    routes,
+    files: [...files.read.keys()],
+    isEmbedded: false,
+  };
+  for (const finding of identityMisfits(config)) findings.push(finding);
+  return config;
+}
+
+function resolveRedis({ redis }: FileSettings, files: ConfigFiles): Config['redis'] {
+  if (!redis) return undefined;
+  const { tls, url } = redis;
+  if (typeof tls === 'object')
+    return { ...redis, tls: { ...files.tls(tls, ['redis', 'tls']), servername: tls.servername } };
+  return { ...redis, tls: tls || url?.startsWith('rediss:') ? {} : undefined };
+}
+
+function resolveUpstream(name: string, settings: UpstreamSettings, files: ConfigFiles): Upstream {
+  const { tls, url } = settings;
+  return {
+    ...settings,
+    name,
+    url: url.map((target) =>
+      'path' in target.socket ? { ...target, socket: { path: files.resolve(target.socket.path) } } : target,
+    ),
+    tls: tls && { ...files.tls(tls, ['upstreams', name, 'tls']), servername: tls.servername },
+    timeout: { connect: 5 * SECOND, response: 60 * SECOND, read: 60 * SECOND, ...settings.timeout },
+  };
+}
+
+function resolveListeners({ listen, admin }: FileSettings, files: ConfigFiles, findings: Finding[]): Listener[] {
+  const taken = admin ? [admin.address] : [];
+  return listen.map(({ address, tls }, index) => {
+    const { host, port } = address;
+    if (port && taken.some((other) => other.port === port && (other.host === host || !other.host || !host))) {
+      findings.push({ path: ['listen', index], message: `port ${port} is also used by admin or another listener` });
+    }
+    taken.push(address);
+    return { address, tls: tls && files.tls(tls, ['listen', index, 'tls']) };
+  });
+}

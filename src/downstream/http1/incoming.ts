@@ -1,0 +1,67 @@
+import { IncomingMessage, type IncomingHttpHeaders } from 'node:http';
+import { HeaderNames } from '../../http/headers.js';
+
+const NEEDED = new HeaderNames([
+  'host',
+  'expect',
+  'content-length',
+  'transfer-encoding',
+  'upgrade',
+  'via',
+  'x-request-id',
+]);
+
+/** Node's request, cut down to what a proxy needs. Everything else reads `rawHeaders`. */
+export class Incoming extends IncomingMessage {
+  declare private offersUpgrade: boolean | null;
+  private needed: IncomingHttpHeaders | undefined;
+
+  /** The size of its head on the wire, if it was written with the usual spacing. */
+  get headBytes(): number {
+    const { method = '', url = '', rawHeaders } = this;
+    let bytes = method.length + url.length + '  HTTP/1.1\r\n\r\n'.length + 2 * rawHeaders.length;
+    for (const text of rawHeaders) bytes += text.length;
+    return bytes;
+  }
+
+  /** Undefined if it comes in chunks. */
+  get bodyLength(): number | undefined {
+    const { 'transfer-encoding': coding, 'content-length': length = 0 } = this.headers;
+    return coding ? undefined : Number(length);
+  }
+
+  /** Only the headers that Node and the exchange act on. Building the whole object is costly, and Node always would. */
+  // @ts-expect-error -- it is an accessor in Node, though typed as a property
+  override get headers(): IncomingHttpHeaders {
+    return (this.needed ??= pickNeeded(this.rawHeaders));
+  }
+
+  /** Takes only WebSocket handshakes and CONNECT out of HTTP; Node would also take offers of h2c, bodies and all. */
+  get upgrade(): boolean {
+    if (!this.offersUpgrade) return false;
+    if (this.method === 'CONNECT') return true;
+    const { upgrade, 'content-length': length = '0', 'transfer-encoding': coding } = this.headers;
+    return this.method === 'GET' && upgrade?.toLowerCase() === 'websocket' && length === '0' && !coding;
+  }
+
+  set upgrade(offered: boolean | null) {
+    this.offersUpgrade = offered;
+  }
+}
+
+function pickNeeded(raw: string[]): IncomingHttpHeaders {
+  const headers: Record<string, string | undefined> = {
+    host: undefined,
+    expect: undefined,
+    'content-length': undefined,
+    'transfer-encoding': undefined,
+    upgrade: undefined,
+    via: undefined,
+    'x-request-id': undefined,
+  };
+  for (let i = 0; i < raw.length; i += 2) {
+    const name = NEEDED.find(raw[i]!);
+    if (name) headers[name] = headers[name] === undefined ? raw[i + 1] : `${headers[name]}, ${raw[i + 1]}`;
+  }
+  return headers;
+}

@@ -1,0 +1,203 @@
+import { createServer, ServerResponse, type Server, type ServerOptions } from 'node:http';
+import { createServer as createTlsServer, type Server as TlsServer } from 'node:https';
+import { Server as NetServer, type Socket } from 'node:net';
+import { codeOf, messageOf } from '../../util/errors.js';
+import { MINUTE, SECOND } from '../../util/units.js';
+import type { Config, Listener as Settings } from '../../config/model.js';
+import { bind } from '../bind.js';
+import { ClientConnection } from './client-connection.js';
+import type { Connections } from '../connections.js';
+import { Exchange, MAX_HEADERS, type Opening } from '../../proxy/exchange.js';
+import { Incoming } from './incoming.js';
+import { diagnose, type ParseError } from './parse-errors.js';
+import { Reparser } from './reparse.js';
+import type { Services } from '../../proxy/services.js';
+
+const OPENINGS = { request: 'plain', checkContinue: 'expects continue', checkExpectation: 'expects other' } as const;
+const NO_ROOM = 'there are too many open connections';
+
+/** The same for a TCP socket and for the TLS socket on it. */
+const endpointsOf = (socket: Socket): string => `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
+
+/** One listening address: turns Node's events into exchanges, and refuses what never becomes a request. */
+export class Listener {
+  private readonly server: Server | TlsServer;
+  private readonly scheme: 'http' | 'https';
+  private readonly reparser: Reparser;
+  private readonly bySocket = new Map<object, ClientConnection>();
+  private readonly handshaking = new Map<string, ClientConnection>();
+
+  constructor(
+    private readonly settings: Settings,
+    clients: Config['clients'],
+    private readonly services: Services,
+    private readonly connections: Connections,
+  ) {
+    const options: ServerOptions = {
+      IncomingMessage: Incoming,
+      maxHeaderSize: clients.max_header_size,
+      headersTimeout: clients.header_timeout,
+      connectionsCheckingInterval: Math.min(SECOND, Math.ceil(clients.header_timeout / 4)),
+      // Node would refuse it by itself, unlogged.
+      requireHostHeader: false,
+      // Idle connections and stalled bodies have their own timers.
+      requestTimeout: 0,
+      keepAliveTimeout: 0,
+      keepAlive: true,
+      keepAliveInitialDelay: MINUTE,
+    };
+    this.scheme = settings.tls ? 'https' : 'http';
+    this.server = settings.tls
+      ? createTlsServer({ ...options, ...settings.tls, handshakeTimeout: clients.header_timeout })
+      : createServer(options);
+    // Node drops the headers past this count. One more than are allowed shows that there were too many.
+    this.server.maxHeadersCount = MAX_HEADERS + 1;
+    this.reparser = new Reparser(options, MAX_HEADERS + 1);
+    for (const [event, opening] of Object.entries(OPENINGS)) {
+      this.server.on(event, (req: Incoming, res: ServerResponse) => this.receive(req, res, opening));
+    }
+    this.server
+      .on('connection', (socket: Socket) => this.accept(socket))
+      .on('secureConnection', (socket: Socket) => this.secured(socket))
+      .on('upgrade', (req: Incoming, socket: Socket, head: Buffer) => this.receiveUpgrade(req, socket, head))
+      .on('connect', (req: Incoming, socket: Socket, head: Buffer) => this.receiveUpgrade(req, socket, head))
+      .on('clientError', (error: ParseError, socket: Socket) => this.onClientError(error, socket));
+  }
+
+  /** Resolves to the URL that it listens on. */
+  async listen(): Promise<string> {
+    const url = await bind(this.server, this.settings.address, this.scheme);
+    this.server.on('error', (error) => this.services.log.error({ listener: url }, `cannot accept: ${error.message}`));
+    return url;
+  }
+
+  /** New connections get the new certificate. */
+  setCertificate(tls: NonNullable<Settings['tls']>): void {
+    if ('setSecureContext' in this.server) this.server.setSecureContext(tls);
+  }
+
+  /** Stops accepting. http.Server's own close would also destroy connections that still have a reply to flush. */
+  close(): void {
+    NetServer.prototype.close.call(this.server);
+  }
+
+  private accept(socket: Socket): void {
+    const { connections } = this;
+    const connection = new ClientConnection(socket, this.scheme, this.services);
+    const isAdmitted = connections.admit(connection);
+    if (!isAdmitted && connections.beingRefused >= connections.bounds.beingRefused) {
+      return connection.drop('too_many_connections', NO_ROOM);
+    }
+    if (!isAdmitted) connections.beingRefused++;
+    const endpoints = this.settings.tls && endpointsOf(socket);
+    socket.on('close', () => {
+      if (!isAdmitted) connections.beingRefused--;
+      if (endpoints && this.handshaking.get(endpoints) === connection) this.handshaking.delete(endpoints);
+      this.bySocket.delete(connection.socket);
+      connections.remove(connection);
+      connection.closed();
+    });
+    if (endpoints) this.handshaking.set(endpoints, connection);
+    else this.open(connection);
+  }
+
+  private secured(socket: Socket): void {
+    const endpoints = endpointsOf(socket);
+    const connection = this.handshaking.get(endpoints);
+    if (!connection) return void socket.destroy();
+    this.handshaking.delete(endpoints);
+    connection.socket = socket;
+    this.open(connection);
+  }
+
+  private open(connection: ClientConnection): void {
+    if (this.connections.open.has(connection)) this.bySocket.set(connection.socket, connection);
+    else connection.refuse('too_many_connections', NO_ROOM);
+  }
+
+  private receive(req: Incoming, res: ServerResponse, opening: Opening): void {
+    const connection = this.bySocket.get(req.socket);
+    // On a connection that is closing, further requests would only pile up.
+    if (!connection || !req.socket.writable) return void (res.socket ? req.resume() : req.socket.pause().destroySoon());
+    const headSize = connection.received(req);
+    if (res.socket) this.start(connection, req, res, opening, headSize);
+    else connection.enqueue(res, headSize, () => this.start(connection, req, res, opening, headSize));
+  }
+
+  private start(
+    connection: ClientConnection,
+    req: Incoming,
+    res: ServerResponse,
+    opening: Opening,
+    headSize: number,
+  ): void {
+    if (!connection.socket.writable) return;
+    try {
+      new Exchange(this.services, connection, req, res, opening).start(headSize);
+    } catch (error) {
+      // One request is no reason to drop all the others.
+      this.services.log.error({ err: error }, `A request could not be handled: ${messageOf(error)}`);
+      connection.refuse('internal_error', messageOf(error));
+    }
+  }
+
+  private receiveUpgrade(req: Incoming, socket: Socket, head: Buffer): void {
+    socket.on('error', () => {});
+    const connection = this.bySocket.get(socket);
+    if (!connection) return;
+    if (head.length > 0) socket.unshift(head);
+    this.startDetached(connection, req, 'websocket');
+  }
+
+  /** For a request that Node has made no response for. It is the last on its connection. */
+  private startDetached(connection: ClientConnection, req: Incoming, opening: Opening): void {
+    const { socket } = connection;
+    const res = new ServerResponse(req);
+    try {
+      res.assignSocket(socket);
+    } catch {
+      return connection.drop('bad_request', 'an upgrade or CONNECT is pipelined behind another request');
+    }
+    res.shouldKeepAlive = false;
+    res.on('finish', () => socket.destroySoon());
+    socket.on('drain', () => res.emit('drain')).on('end', () => socket.destroySoon());
+    const headSize = connection.received(req);
+    connection.stopParsing();
+    this.start(connection, req, res, opening, headSize);
+  }
+
+  private onClientError(error: ParseError, socket: Socket): void {
+    const connection = this.bySocket.get(socket);
+    if (!connection) return this.onErrorBeforeOpening(error, socket);
+    if (!connection.isReparsed) return this.reparse(error, connection) ? undefined : this.onBadInput(error, connection);
+    // The first parser goes on failing, but its timeout still covers the head.
+    const isStale =
+      codeOf(error) === 'ERR_HTTP_REQUEST_TIMEOUT' ? connection.exchange : codeOf(error)?.startsWith('HPE_');
+    if (!isStale) this.onBadInput(error, connection);
+  }
+
+  private onErrorBeforeOpening(error: ParseError, socket: Socket): void {
+    const fault = diagnose(error);
+    if (fault) this.handshaking.get(endpointsOf(socket))?.report(fault.code, fault.cause);
+    // One that has been told that there is no room closes by itself.
+    if (!socket.writableEnded) socket.destroy();
+  }
+
+  /** Only a request that starts a packet, with none in progress, is certain not to be the tail of something else. */
+  private reparse({ rawPacket }: ParseError, connection: ClientConnection): boolean {
+    if (!rawPacket || connection.exchange || connection.unparsedBytes !== rawPacket.length) return false;
+    return (connection.isReparsed = this.reparser.start(rawPacket, connection.socket, {
+      parsed: (req, event) => this.startDetached(connection, req, OPENINGS[event]),
+      failed: (error) => this.onBadInput(error, connection),
+    }));
+  }
+
+  private onBadInput(error: ParseError, connection: ClientConnection): void {
+    const { socket, exchange } = connection;
+    const fault = diagnose(error);
+    // A connection that never sent a byte is a browser's spare, or a load balancer's check.
+    if (!fault || socket.bytesRead === 0) socket.destroy();
+    else if (exchange) exchange.brokenByClient(fault.code, fault.cause);
+    else connection.refuse(fault.code, fault.cause);
+  }
+}

@@ -1,0 +1,43 @@
+import type { Protection } from '../../config/schema/upstreams.js';
+import { repaced } from './coordinator.js';
+
+/**
+ * How much lateness may be made up for. Timers fire a millisecond or so late, and without this a fast pace would
+ * fall short; much more, and a stall would be followed by a burst.
+ */
+export const SLACK = 4;
+
+/** Spaces sends so that any span T holds at most `burst` + rate × (T + SLACK) of them. With no rate, it never waits. */
+export class Pacer {
+  interval = 0;
+  burst = 1;
+  /** When all that has been sent is paid for. */
+  private paidAt = -Infinity;
+
+  configure({ rate, burst = 1 }: Pick<Protection, 'rate' | 'burst'>, now: number): void {
+    const interval = rate ? rate.period / rate.count : 0;
+    this.paidAt = repaced(this.paidAt, this, { interval, burst }, now);
+    this.interval = interval;
+    this.burst = burst;
+  }
+
+  /** When the next send may go. */
+  get readyAt(): number {
+    return this.paidAt - (this.burst - 1) * this.interval;
+  }
+
+  /** The wait of a send with `costAhead` before it. */
+  waitFor(costAhead: number, now: number): number {
+    return Math.max(0, Math.max(0, this.paidAt - now) + (costAhead + 1 - this.burst) * this.interval);
+  }
+
+  /** @param slack how late this send may be considered to be */
+  spend(cost: number, now: number, slack: number): void {
+    if (this.interval > 0) this.paidAt = Math.max(this.paidAt, now - slack) + cost * this.interval;
+  }
+
+  /** Corrects for a send that left later than it was paid for. */
+  sentLate(cost: number, now: number): void {
+    if (this.interval > 0) this.paidAt = Math.max(this.paidAt, now - SLACK + cost * this.interval);
+  }
+}

@@ -1,0 +1,123 @@
+import { RankedSet, type Ranked } from '../../util/collections/ranked-set.js';
+import { Recent } from '../../util/collections/recent.js';
+import { SECOND } from '../../util/units.js';
+import type { Ticket } from './ticket.js';
+
+/** How far a client that has had less than its share may get ahead of those that have had theirs. */
+const HEAD_START = 4;
+
+/** One client's waiting requests, in order of arrival. */
+class Flow {
+  first: Ticket | undefined;
+  last: Ticket | undefined;
+  backlog = 0;
+  byStart: Ranked<Flow> | undefined;
+  byEnd: Ranked<Flow> | undefined;
+
+  /** @param had the cost of all that the client has been given, on the lane's common scale */
+  constructor(public had: number) {}
+}
+
+/**
+ * The requests of one priority, in fair order: start-time fair queueing. The client that has had the least
+ * goes next. A quiet client's score is raised to just below the busy ones', so it goes ahead of them but cannot
+ * save up. Every operation costs O(log n) in the number of waiting clients.
+ */
+export class Lane {
+  size = 0;
+  cost = 0;
+  /** The highest score at which anyone has been served. */
+  private level = HEAD_START;
+  private readonly flows = new Map<string, Flow>();
+  private readonly scores = new Recent(5 * SECOND);
+  /** Flows by their score now, and by their score once all their requests are served. */
+  private readonly starts = new RankedSet<Flow>();
+  private readonly ends = new RankedSet<Flow>();
+
+  get clients(): number {
+    return this.flows.size;
+  }
+
+  /** Counts a request that is served without having waited. */
+  record(ticket: Ticket, now: number): void {
+    this.serve(ticket, this.scoreOf(ticket.flow, now));
+  }
+
+  add(ticket: Ticket, now: number): void {
+    let flow = this.flows.get(ticket.flow);
+    if (!flow) this.flows.set(ticket.flow, (flow = new Flow(this.scoreOf(ticket.flow, now))));
+    // One who has long been given nothing is as deserving as a newcomer.
+    else if (this.scores.get(ticket.flow, now) === undefined) flow.had = Math.min(flow.had, this.level - HEAD_START);
+    ticket.earlier = flow.last;
+    if (flow.last) flow.last.later = ticket;
+    else flow.first = ticket;
+    flow.last = ticket;
+    this.account(ticket, flow, 1);
+  }
+
+  remove(ticket: Ticket): void {
+    const flow = this.flows.get(ticket.flow)!;
+    const { earlier, later } = ticket;
+    if (earlier) earlier.later = later;
+    else flow.first = later;
+    if (later) later.earlier = earlier;
+    else flow.last = earlier;
+    ticket.earlier = ticket.later = undefined;
+    this.account(ticket, flow, -1);
+  }
+
+  next(): Ticket | undefined {
+    return this.starts.first()?.item.first;
+  }
+
+  /** Removes `next()` and counts it as served. */
+  take(ticket: Ticket): void {
+    const flow = this.flows.get(ticket.flow)!;
+    this.serve(ticket, flow.had);
+    flow.had += ticket.cost;
+    this.remove(ticket);
+  }
+
+  /** The newest request of the heaviest client. */
+  heaviest(): Ticket | undefined {
+    return this.ends.last()?.item.last;
+  }
+
+  /** Whether `ticket`, if added, would be `heaviest()`. */
+  wouldBeHeaviest(ticket: Ticket, now: number): boolean {
+    return this.startOf(ticket, now) + ticket.cost >= (this.ends.last()?.rank ?? -Infinity);
+  }
+
+  /** The cost of the waiting requests that would go before `ticket`, if it were added. */
+  costAhead(ticket: Ticket, now: number): number {
+    if (this.size === 0) return 0;
+    // Each other client gets as far as this one's score, and one request more for having come earlier.
+    const reach = this.startOf(ticket, now) + Math.min(ticket.cost, this.cost / this.size);
+    return this.ends.sumCappedAt(reach) - this.starts.sumCappedAt(reach);
+  }
+
+  private startOf(ticket: Ticket, now: number): number {
+    const flow = this.flows.get(ticket.flow);
+    return flow ? flow.had + flow.backlog : this.scoreOf(ticket.flow, now);
+  }
+
+  private scoreOf(flow: string, now: number): number {
+    return Math.max(this.scores.get(flow, now) ?? 0, this.level - HEAD_START);
+  }
+
+  private serve(ticket: Ticket, score: number): void {
+    this.level = Math.max(this.level, score);
+    this.scores.set(ticket.flow, score + ticket.cost);
+  }
+
+  private account(ticket: Ticket, flow: Flow, sign: 1 | -1): void {
+    this.size += sign;
+    this.cost += sign * ticket.cost;
+    flow.backlog += sign * ticket.cost;
+    if (flow.byStart) this.starts.delete(flow.byStart);
+    if (flow.byEnd) this.ends.delete(flow.byEnd);
+    if (!flow.first || !flow.last) return void this.flows.delete(ticket.flow);
+    flow.byStart = this.starts.add(flow, flow.had, flow.first.arrival);
+    flow.byEnd = this.ends.add(flow, flow.had + flow.backlog, flow.last.arrival);
+  }
+}

@@ -1,0 +1,115 @@
+import { silentLog } from '../util/log.js';
+import { DAY, SECOND } from '../util/units.js';
+import { VirtualClock } from '../util/time/virtual-clock.js';
+import type { Config } from '../config/model.js';
+import { Engine } from '../engine/engine.js';
+import type { Driver } from '../engine/frontend.js';
+import type { Passage } from '../engine/request-context.js';
+import { IpAddress } from '../http/address.js';
+import { MemoryStore } from '../stores/memory/store.js';
+import type { Entry } from './entry.js';
+import { Tally } from './tally.js';
+
+export interface Assumptions {
+  /** For every request, whatever the log says. */
+  serviceTime?: number;
+  /** For lines that name none. */
+  host?: string;
+}
+
+/** The real engine on a virtual clock, with a log for its clients and a stopwatch for its upstreams. */
+export class Rehearsal {
+  readonly tally: Tally;
+  readonly clock = new VirtualClock();
+  /** The wall time at which the virtual clock read 0. */
+  start: number | undefined;
+  /** Requests whose service time was in the log, and their mean, which stands in for the others'. */
+  timed = 0;
+  private meanServiceTime = 0;
+  private readonly engine: Engine;
+
+  constructor(
+    readonly config: Config,
+    private readonly assumptions: Assumptions,
+  ) {
+    // Logs hold no credentials, so requests are taken to have had good ones.
+    const routes = config.routes.map((route) => ({ ...route, auth: 'optional' as const }));
+    const trusting = { ...config, routes, auth: { ...config.auth, jwt: undefined } };
+    this.engine = new Engine(trusting, { clock: this.clock, store: new MemoryStore(this.clock), log: silentLog });
+    this.tally = new Tally(trusting);
+  }
+
+  /** @param onDecided is called once, when the request is forwarded or refused */
+  play(entry: Entry, onDecided?: (passage: Passage) => void): void {
+    this.advanceTo(entry.time);
+    const { address, method, url, consumer } = entry;
+    const { host } = this.assumptions;
+    const headers = host && entry.headers[0] !== 'Host' ? ['Host', host, ...entry.headers] : entry.headers;
+    const peer = IpAddress.parse(address) ?? IpAddress.named(address);
+    const identity = consumer
+      ? { consumer, tier: entry.tier ?? this.config.consumers.get(consumer)?.tier, claims: undefined }
+      : undefined;
+    const driver = new Replayed(this, entry.status, this.serviceTimeOf(entry), onDecided);
+    driver.passage = this.engine.passage({ method, url, headers, peer, scheme: 'http', identity }, driver);
+    this.tally.arrived(driver.passage, this.clock.now());
+    driver.passage.start();
+  }
+
+  /** Lets those who still wait have their turn. */
+  finish(): void {
+    for (let day = 0; day < 15 && this.engine.crowd.waiting > 0; day++) this.clock.advance(DAY);
+  }
+
+  private advanceTo(wall: number): void {
+    const { clock } = this;
+    if (this.start === undefined) this.start = clock.epoch = Math.floor(wall / SECOND) * SECOND;
+    // Where the log goes back in time, what follows is played after what came before, on a clock that cannot.
+    if (wall < clock.wall() - SECOND) clock.epoch -= Math.ceil((clock.wall() - wall) / SECOND + 60) * SECOND;
+    clock.advanceTo(wall - clock.epoch);
+  }
+
+  private serviceTimeOf({ serviceTime }: Entry): number {
+    if (serviceTime !== undefined) this.meanServiceTime += (serviceTime - this.meanServiceTime) / ++this.timed;
+    return this.assumptions.serviceTime ?? serviceTime ?? this.meanServiceTime;
+  }
+}
+
+class Replayed implements Driver {
+  passage!: Passage;
+
+  constructor(
+    private readonly rehearsal: Rehearsal,
+    private readonly status: number,
+    private readonly serviceTime: number,
+    private readonly onDecided: ((passage: Passage) => void) | undefined,
+  ) {}
+
+  gatherBody(): boolean {
+    return true;
+  }
+
+  inviteBody(): void {}
+
+  abort(): void {}
+
+  forward(): void {
+    const { passage } = this;
+    const { tally, clock } = this.rehearsal;
+    const upstream = tally.forwarded(passage, clock.now());
+    this.onDecided?.(passage);
+    const reply = (): void => {
+      upstream.inProgress--;
+      passage.upstreamReplied('', this.status, []);
+      passage.upstreamFinished();
+      passage.clientFinished();
+    };
+    if (this.serviceTime > 0) clock.after(this.serviceTime, reply);
+    else reply();
+  }
+
+  answer(): void {
+    this.rehearsal.tally.refused(this.passage, this.rehearsal.clock.now());
+    this.onDecided?.(this.passage);
+    this.passage.clientFinished();
+  }
+}

@@ -1,0 +1,163 @@
+import { NoAnswer } from '../../util/channel.js';
+import { systemClock } from '../../util/time/clock.js';
+import { Failure, messageOf } from '../../util/errors.js';
+import { SECOND } from '../../util/units.js';
+import type { Config } from '../../config/model.js';
+import type { Balance, Inquiry } from '../../engine/balances.js';
+import { LocalBacking } from '../../stores/local-backend.js';
+import { Bank } from '../../stores/primary/worker-session.js';
+import type { EventLog } from '../../telemetry/event-log.js';
+import { LogSink } from '../../telemetry/log-sink.js';
+import { countersOf, mergeSnapshots } from '../../telemetry/merge.js';
+import type { Snapshot } from '../../telemetry/snapshot.js';
+import type { Runner } from '../runner.js';
+import { isPipe, setUpCluster, WorkerProcess } from './worker-process.js';
+
+/** A worker that keeps dying is not replaced more often than this. */
+const REPLACE_EVERY = SECOND;
+/** How long a worker has for each kind of question. To drain, it has this long beyond the shutdown's timeout. */
+const DEADLINES = {
+  snapshot: SECOND,
+  inquire: 5 * SECOND,
+  configure: 30 * SECOND,
+  start: 60 * SECOND,
+  drain: 5 * SECOND,
+};
+
+/** Runs a gateway in each of several processes. They share limits and protection through this one, the primary. */
+export class WorkerPool implements Runner {
+  private readonly backing: LocalBacking;
+  private readonly bank: Bank;
+  /** Those that have been given a config. */
+  private readonly workers = new Set<WorkerProcess>();
+  private readonly stdout = isPipe(1) ? new LogSink(process.stdout) : undefined;
+  private departed: Snapshot[] = [];
+  private restarts = 0;
+  private state: 'starting' | 'running' | 'draining' = 'starting';
+
+  /** @param name what the gateway calls itself in Via */
+  constructor(
+    private config: Config,
+    private readonly log: EventLog,
+    private readonly name: string,
+  ) {
+    this.backing = new LocalBacking(systemClock, log);
+    this.bank = new Bank(this.backing.store, this.backing.standby, systemClock);
+    setUpCluster();
+  }
+
+  get isServing(): boolean {
+    return this.responsive.length > 0;
+  }
+
+  private get responsive(): WorkerProcess[] {
+    return [...this.workers].filter(({ isResponsive }) => isResponsive);
+  }
+
+  async listen(): Promise<string[]> {
+    await this.backing.prepare(this.config);
+    const starts = Array.from({ length: this.config.workers }, () => this.startWorker());
+    // If one fails, the others must not be left half started.
+    await Promise.allSettled(starts);
+    const [urls] = await Promise.all(starts);
+    this.state = 'running';
+    for (let missing = this.config.workers - this.workers.size; missing > 0; missing--) this.replaceWorker();
+    return urls!;
+  }
+
+  async configure(config: Config): Promise<void> {
+    await this.backing.prepare(config);
+    const former = this.config;
+    const failure = await this.passOn(config);
+    if (!failure) return;
+    await this.passOn(former);
+    throw failure;
+  }
+
+  reopenLogs(): void {
+    for (const { channel } of this.workers) channel.tell('reopenLogs');
+  }
+
+  /** A worker that does not answer in time is represented by its last snapshot. */
+  async snapshot(): Promise<Snapshot> {
+    await Promise.allSettled(
+      this.responsive.map(async (worker) => {
+        worker.snapshot = await worker.channel.askWithin(DEADLINES.snapshot, 'snapshot');
+      }),
+    );
+    const merged = mergeSnapshots([...this.departed, ...[...this.workers].flatMap(({ snapshot }) => snapshot ?? [])]);
+    return {
+      ...merged,
+      backing: { ...merged.backing, ...this.backing.state() },
+      droppedLogLines: merged.droppedLogLines + this.log.sink.dropped + (this.stdout?.dropped ?? 0),
+      workers: { running: this.responsive.length, restarts: this.restarts },
+    };
+  }
+
+  /** Each has its own leases and its own list of the most refused, so a reset goes to all. Any answer will do. */
+  async inquire(inquiries: Inquiry[], reset: boolean): Promise<Balance[]> {
+    const answers = this.responsive.map(({ channel }) =>
+      channel.askWithin(DEADLINES.inquire, 'inquire', inquiries, reset),
+    );
+    if (answers.length === 0) throw new Failure('no worker is running');
+    if (reset) await Promise.allSettled(answers);
+    return Promise.any(answers).catch(() => answers[0]!);
+  }
+
+  async drain(timeout: number): Promise<number> {
+    this.state = 'draining';
+    const cuts = await this.askAll(({ channel }) => channel.askWithin(timeout + DEADLINES.drain, 'drain', timeout));
+    await this.backing.close().finally(() => this.stdout?.close());
+    return cuts.reduce<number>((sum, cut) => sum + (typeof cut === 'number' ? cut : 0), 0);
+  }
+
+  /** Resolves to a worker's reason for refusing the config, if one does. */
+  private async passOn(config: Config): Promise<Error | undefined> {
+    this.config = config;
+    const results = await this.askAll(({ channel }) => channel.askWithin(DEADLINES.configure, 'configure', config));
+    return results.find((result) => result instanceof Error);
+  }
+
+  /** The answers or errors of those that are still there afterwards. One that misses its deadline is killed. */
+  private async askAll<Result>(ask: (worker: WorkerProcess) => Promise<Result>): Promise<(Result | Error)[]> {
+    const workers = [...this.workers];
+    const results = await Promise.all(workers.map((worker) => ask(worker).catch((error: Error) => error)));
+    return results.filter((result, i) => {
+      if (result instanceof NoAnswer) workers[i]!.kill();
+      return this.workers.has(workers[i]!) && !(result instanceof NoAnswer);
+    });
+  }
+
+  private async startWorker(): Promise<string[]> {
+    const worker = new WorkerProcess(this.bank, this.stdout, this.log.sink);
+    const { id, pid } = worker;
+    const startedAt = systemClock.now();
+    let hasEnded = false;
+    void worker.ended.then((cause) => {
+      hasEnded = true;
+      this.workers.delete(worker);
+      if (worker.snapshot) this.departed = [mergeSnapshots([...this.departed, countersOf(worker.snapshot)])];
+      if (this.state !== 'running') return;
+      this.restarts++;
+      this.log.error({ pid }, `A worker ended (${cause}), and is being replaced`);
+      systemClock.after(startedAt + REPLACE_EVERY - systemClock.now(), () => this.replaceWorker());
+    });
+    await worker.hasSpoken;
+    try {
+      if (this.state === 'draining') throw new Failure('the gateway is shutting down');
+      if (!hasEnded) this.workers.add(worker);
+      const urls = await worker.channel.askWithin(DEADLINES.start, 'start', this.config, worker.owner, this.name);
+      worker.isListening = true;
+      this.log.info({ worker: id, pid }, `Worker ${id} is running`);
+      return urls;
+    } catch (error) {
+      worker.kill();
+      throw error;
+    }
+  }
+
+  private replaceWorker(): void {
+    if (this.state !== 'running') return;
+    this.startWorker().catch((error) => this.log.error({}, `A worker could not start: ${messageOf(error)}`));
+  }
+}

@@ -1,0 +1,40 @@
+// The program of a worker process.
+import { Channel } from '../../util/channel.js';
+import { systemClock } from '../../util/time/clock.js';
+import type { Config } from '../../config/model.js';
+import type { Inquiry } from '../../engine/balances.js';
+import { openBacking } from '../../stores/open.js';
+import { PrimaryBacking } from '../../stores/primary/backend.js';
+import type { TellerApi } from '../../stores/primary/worker-session.js';
+import { createEventLog } from '../../telemetry/event-log.js';
+import { Gateway } from '../gateway.js';
+
+const log = createEventLog();
+let primary: PrimaryBacking;
+/** Calls that come while it is starting wait for it. */
+let gateway: Promise<Gateway>;
+
+const api = {
+  start: async (config: Config, owner: string, name: string) => {
+    primary = new PrimaryBacking(channel, owner, config.workers, systemClock);
+    gateway = openBacking(config, systemClock, log, primary).then((backing) => new Gateway(config, backing, log, name));
+    return (await gateway).listen();
+  },
+  configure: async (config: Config) => (await gateway).configure(config),
+  ping: () => true,
+  reopenLogs: async () => (await gateway).reopenLogs(),
+  snapshot: async () => (await gateway).snapshot(),
+  inquire: async (inquiries: Inquiry[], reset: boolean) => (await gateway).inquire(inquiries, reset),
+  drain: async (timeout: number) => (await gateway).drain(timeout),
+  wake: (upstream: string) => primary.wake(upstream),
+};
+
+export type WorkerApi = typeof api;
+
+// A failure to send means that the primary is gone, which ends this process anyway.
+const send = (messages: unknown[]): boolean => process.send!(messages, undefined, undefined, () => {});
+const channel = new Channel<TellerApi>(send, api);
+process.on('message', (messages) => channel.receive(messages as unknown[]));
+// A terminal or a service manager signals the whole group. The primary decides what follows, and its exit ends this.
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});
+send([]);

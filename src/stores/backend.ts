@@ -1,0 +1,38 @@
+import type { Config, Scope } from '../config/model.js';
+import type { Coordinator } from '../protect/capacity/coordinator.js';
+import type { Store } from '../limits/store.js';
+import type { TableUsage } from './memory/store.js';
+import type { Standby } from './standby.js';
+
+export interface BackingState {
+  tables: Record<string, TableUsage>;
+  /** Undefined when no quota is kept on disk. */
+  quotasAreSaved?: boolean;
+  redis?: {
+    isUp: boolean;
+    cause: string | undefined;
+    processes: number;
+    calls: number;
+    failures: number;
+    fallbacks: number;
+    /** Its `maxmemory-policy`, if that drops keys. */
+    evictionPolicy: string | undefined;
+  };
+}
+
+/** All that stands behind an engine: where its counters live, and what keeps them. */
+export interface Backing {
+  readonly store: Store;
+  /** Undefined if a `protect` of this scope is this process's alone. */
+  coordinatorFor(scope: Scope): Coordinator | undefined;
+  /** Gets ready for a config, before any request is decided under it. @throws Failure */
+  prepare(config: Config): Promise<void>;
+  state(): BackingState;
+  /** @throws Failure if counts are left unsaved */
+  close(): Promise<void>;
+}
+
+/** One instance's own: in this process, or for a worker, in the primary. */
+export interface InstanceBacking extends Backing {
+  readonly standby: Standby;
+}

@@ -1,0 +1,103 @@
+import type { Channel } from '../../util/channel.js';
+import type { Clock } from '../../util/time/clock.js';
+import type { Rule } from '../../config/rules.js';
+import type { Allotment, Claim, Coordinator } from '../../protect/capacity/coordinator.js';
+import { accountOf, type Charge } from '../../limits/charge.js';
+import type { BackingState, InstanceBacking } from '../backend.js';
+import { LeasingStore } from '../leases.js';
+import type { Remote } from '../remote.js';
+import { isStandIn, type Standby } from '../standby.js';
+import { readRow, toRow, type Row, type Terms } from './rows.js';
+import type { TellerApi } from './worker-session.js';
+
+/** A worker's counters and capacity, which are in the primary process. It never fails, since no worker outlives that. */
+export class PrimaryBacking implements InstanceBacking, Remote, Coordinator {
+  readonly isUp = true;
+  readonly store: LeasingStore;
+  readonly standby: Standby = {
+    mirror: (standIn) => this.channel.tell('mirror', this.rowOf(standIn)),
+    credit: (standIn) => this.channel.tell('credit', this.rowOf(standIn)),
+    owe: (charge, used) => this.channel.tell('owe', this.rowOf(charge), used),
+    debts: (most) => this.channel.ask('debts', most),
+    settle: (debts) => this.channel.tell('settle', debts),
+    reset: (reset) => this.channel.tell('reset', reset),
+  };
+  private readonly listeners = new Map<string, () => void>();
+  private readonly numberOfRule = new WeakMap<Rule, number>();
+  /** A stand-in may have the very rule of the limit that it stands in for. */
+  private readonly numberOfStandInRule = new WeakMap<Rule, number>();
+  private readonly numberOfTerms = new Map<string, number>();
+
+  constructor(
+    private readonly channel: Pick<Channel<TellerApi>, 'ask' | 'tell'>,
+    readonly owner: string,
+    readonly processes: number,
+    clock: Clock,
+  ) {
+    this.store = new LeasingStore(this, clock);
+  }
+
+  async decide(charges: readonly Charge[], draws: readonly Charge[]): Promise<boolean> {
+    const all = [...charges, ...draws];
+    const answers = await this.channel.ask(
+      'decide',
+      all.map((charge) => this.rowOf(charge)),
+      charges.length,
+    );
+    all.forEach((charge, i) => readRow(answers[i]!, charge));
+    return !charges.some(({ vetoes }) => vetoes);
+  }
+
+  refund(receipt: Charge): void {
+    this.channel.tell('refund', this.rowOf(receipt));
+  }
+
+  async inspect(charge: Charge, reset: boolean): Promise<void> {
+    readRow(await this.channel.ask('inspect', this.rowOf(charge), reset), charge);
+  }
+
+  allot(upstream: string, claim: Claim): Promise<Allotment> {
+    return this.channel.ask('allot', upstream, claim);
+  }
+
+  watch(upstream: string, listener: () => void): void {
+    this.listeners.set(upstream, listener);
+  }
+
+  wake(upstream: string): void {
+    this.listeners.get(upstream)?.();
+  }
+
+  coordinatorFor(): Coordinator {
+    return this;
+  }
+
+  /** The primary has done so before it passes a config on. */
+  prepare(): Promise<void> {
+    return Promise.resolve();
+  }
+
+  state(): BackingState {
+    return { tables: {} };
+  }
+
+  close(): Promise<void> {
+    return Promise.resolve(this.store.close());
+  }
+
+  private rowOf(charge: Charge): Row {
+    const numbers = isStandIn(charge.limit.id) ? this.numberOfStandInRule : this.numberOfRule;
+    let number = numbers.get(charge.rule);
+    if (number === undefined) {
+      const terms: Terms = [accountOf(charge.limit), charge.rule];
+      // By content too, so that reloads that change nothing add nothing.
+      const content = JSON.stringify(terms);
+      if (!this.numberOfTerms.has(content)) {
+        this.numberOfTerms.set(content, this.numberOfTerms.size);
+        this.channel.tell('define', terms);
+      }
+      numbers.set(charge.rule, (number = this.numberOfTerms.get(content)!));
+    }
+    return toRow(number, charge);
+  }
+}

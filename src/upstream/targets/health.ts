@@ -1,0 +1,112 @@
+import type { Clock, Timer } from '../../util/time/clock.js';
+import { SECOND } from '../../util/units.js';
+import type { Upstream } from '../../config/model.js';
+
+const FAILED_REQUESTS = 3;
+const FAILED_CHECKS = 2;
+/** A target that cannot be reached is tried again this often. */
+const RECONNECT_EVERY = 250;
+/** One that takes connections but fails requests sits out this long, twice as long each time, up to a bound. */
+const FIRST_BENCH = SECOND;
+const LONGEST_BENCH = 30 * SECOND;
+
+/** `unwell` is the target's own word. A `skipped` check says nothing of it. */
+export type CheckResult =
+  { outcome: 'passed' | 'skipped' } | { outcome: 'unwell' | 'unreachable' | 'silent'; cause: string };
+
+export interface HealthHooks {
+  /** Asks for the health path, or with none, only connects. */
+  probe(done: (result: CheckResult) => void): void;
+  /** Whether no other target of its upstream is up. */
+  isLast(): boolean;
+  /** Whether it may be working on requests, of this process or another. */
+  mayBeBusy(): boolean;
+  changed(isUp: boolean, cause: string): void;
+}
+
+/** Whether a target should get requests, judging by how they fare and by active checks. */
+export class Health {
+  isUp = true;
+  private checks: Upstream['health'];
+  private failedRequests = 0;
+  private failedChecks = 0;
+  /** Checks that have ended since a request last got a reply below 500. */
+  private checksSinceSuccess = Infinity;
+  private bench = FIRST_BENCH;
+  private timer: Timer | undefined;
+  private isProbing = false;
+  private isStopped = false;
+
+  constructor(
+    private readonly clock: Clock,
+    private readonly hooks: HealthHooks,
+  ) {}
+
+  configure(checks: Upstream['health']): void {
+    const isSame = checks?.path === this.checks?.path && checks?.every === this.checks?.every;
+    this.checks = checks;
+    if (!isSame) this.probeIn(0);
+  }
+
+  stop(): void {
+    this.isStopped = true;
+    this.timer?.cancel();
+  }
+
+  /** Whether the last request got no reply. */
+  get isFailing(): boolean {
+    return this.failedRequests > 0;
+  }
+
+  replied(status: number): void {
+    if (status < 500) this.checksSinceSuccess = 0;
+    this.failedRequests = 0;
+    this.bench = FIRST_BENCH;
+  }
+
+  /** @param reached whether the request got as far as the target */
+  failed(cause: string, reached: boolean): void {
+    if (++this.failedRequests < FAILED_REQUESTS || !this.isUp) return;
+    // One slow or broken endpoint must not take out the last target.
+    if (reached && this.hooks.isLast()) return;
+    this.set(false, cause);
+    this.probeIn(reached ? this.bench : RECONNECT_EVERY);
+    if (reached) this.bench = Math.min(this.bench * 2, LONGEST_BENCH);
+  }
+
+  private set(isUp: boolean, cause: string): void {
+    if (isUp === this.isUp) return;
+    this.isUp = isUp;
+    this.failedRequests = 0;
+    this.hooks.changed(isUp, cause);
+  }
+
+  private probeIn(delay: number): void {
+    this.timer?.cancel();
+    if (this.isStopped || this.isProbing || (this.isUp && !this.checks)) return;
+    this.timer = this.clock.idly(delay, () => {
+      this.isProbing = true;
+      this.hooks.probe((result) => this.probed(result));
+    });
+  }
+
+  private probed(result: CheckResult): void {
+    this.isProbing = false;
+    if (this.isStopped) return;
+    if (result.outcome === 'passed') this.set(true, 'it answers again');
+    if (result.outcome === 'passed' || ('cause' in result && this.isOverruled(result.outcome))) this.failedChecks = 0;
+    else if ('cause' in result && ++this.failedChecks >= FAILED_CHECKS) {
+      this.set(false, `its health check failed: ${result.cause}`);
+    }
+    this.checksSinceSuccess++;
+    this.probeIn(this.checks?.every ?? RECONNECT_EVERY);
+  }
+
+  /** Real traffic outranks a check. But a target that says it is unwell is drained, as long as another can take over. */
+  private isOverruled(outcome: CheckResult['outcome']): boolean {
+    const isServing = this.checksSinceSuccess === 0;
+    if (outcome === 'unwell') return isServing && this.hooks.isLast();
+    // A server whose threads are all at work cannot answer a check.
+    return isServing || (outcome === 'silent' && this.hooks.isLast() && this.hooks.mayBeBusy() && !this.isFailing);
+  }
+}
