@@ -12,7 +12,7 @@ export class Rejection extends Error {
 
 const LOOPBACK_HOST = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/i;
 
-export interface Door {
+export interface AdminAccess {
   listensOnLoopback: boolean;
   token: string | undefined;
 }
@@ -23,7 +23,11 @@ export interface Door {
  * @param isPublic whether the path is one that monitoring needs
  * @throws Rejection
  */
-export function guard(headers: IncomingHttpHeaders, isPublic: boolean, { listensOnLoopback, token }: Door): void {
+export function guard(
+  headers: IncomingHttpHeaders,
+  isPublic: boolean,
+  { listensOnLoopback, token }: AdminAccess,
+): void {
   const { host = 'localhost', origin } = headers;
   const isForeignPage = origin !== undefined && origin.replace(/^https?:\/\//, '') !== host;
   const isEmbedded =

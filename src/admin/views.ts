@@ -7,14 +7,14 @@ import type { ConfigState, Snapshot, Tally } from '../telemetry/snapshot.js';
 import type { LimitView, Refused, Status, UpstreamView } from './api-types.js';
 
 export function statusOf(
-  { traffic, config, backing, workers, connections, waiting }: Snapshot,
+  { traffic, config, backend, workers, connections, waiting }: Snapshot,
   isReady: boolean,
 ): Status {
   const requests = Object.fromEntries(DECISIONS.map((decision) => [decision, 0])) as Record<Decision, number>;
   for (const { outcomes } of Object.values(traffic.routes)) {
     for (const [outcome, count] of Object.entries(outcomes)) requests[outcome.split(' ')[0] as Decision] += count;
   }
-  const { redis } = backing;
+  const { redis } = backend;
   return {
     ready: isReady,
     uptime_s: Math.round(performance.now() / SECOND),

@@ -2,23 +2,23 @@ import type { Config } from '../config/model.js';
 import { digestOfApiKey } from '../config/schema/identity.js';
 import { claimText } from '../keys/keys.js';
 import type { Identity, Request } from '../routing/request.js';
-import { Doubt, looksLikeJwt, type Claims, type Tokens, type Verdict } from './tokens.js';
+import { AuthFailure, looksLikeJwt, type Claims, type TokenVerifier, type Verdict } from './tokens.js';
 
 /** Undefined if the request offers no credential. */
-export type Proof = Identity | Doubt | undefined;
+export type AuthResult = Identity | AuthFailure | undefined;
 
-export const UNKNOWN_KEY = new Doubt('the API key is not known');
+export const UNKNOWN_KEY = new AuthFailure('the API key is not known');
 
 const BEARER = /^bearer +/i;
 
 /** Finds out which consumer, if any, a request proves itself to be. A credential that fails proves nothing. */
-export class Identifier {
+export class Authenticator {
   private readonly byApiKey = new Map<string, Identity>();
-  private readonly byClaims = new WeakMap<Claims, Proof>();
+  private readonly byClaims = new WeakMap<Claims, AuthResult>();
 
   constructor(
     private readonly config: Pick<Config, 'auth' | 'consumers' | 'tiers'>,
-    readonly tokens: Tokens | undefined,
+    readonly tokens: TokenVerifier | undefined,
   ) {
     for (const [consumer, { api_keys, tier }] of config.consumers) {
       for (const key of api_keys) this.byApiKey.set(key, { consumer, tier, claims: undefined });
@@ -41,25 +41,25 @@ export class Identifier {
   }
 
   /** A promise only for a token that has not been seen lately. It never rejects. */
-  checkToken(request: Request): Proof | Promise<Proof> {
+  checkToken(request: Request): AuthResult | Promise<AuthResult> {
     if (!this.tokens) return undefined;
     const authorization = request.header('authorization') ?? '';
     const scheme = BEARER.exec(authorization);
     if (!scheme) return undefined;
     const verdict = this.tokens.check(authorization.slice(scheme[0].length));
-    return verdict instanceof Promise ? verdict.then((settled) => this.proofOf(settled)) : this.proofOf(verdict);
+    return verdict instanceof Promise ? verdict.then((settled) => this.resultOf(settled)) : this.resultOf(verdict);
   }
 
-  private proofOf(verdict: Verdict): Proof {
-    if (verdict instanceof Doubt) return verdict;
+  private resultOf(verdict: Verdict): AuthResult {
+    if (verdict instanceof AuthFailure) return verdict;
     if (!this.byClaims.has(verdict)) this.byClaims.set(verdict, this.identityOf(verdict));
     return this.byClaims.get(verdict);
   }
 
-  private identityOf(claims: Claims): Proof {
+  private identityOf(claims: Claims): AuthResult {
     const { consumer_claim, tier_claim } = this.tokens!.settings;
     const consumer = claimText(claims, consumer_claim);
-    if (consumer === undefined) return new Doubt(`the token has no ${consumer_claim} claim`);
+    if (consumer === undefined) return new AuthFailure(`the token has no ${consumer_claim} claim`);
     const claimed = tier_claim && claimText(claims, tier_claim);
     const tier = claimed && this.config.tiers.has(claimed) ? claimed : this.config.consumers.get(consumer)?.tier;
     return { consumer, tier, claims };

@@ -12,17 +12,17 @@ import { Jwks, KeysUnavailable } from './jwks.js';
 export type Claims = Record<string, unknown>;
 
 /** Why a credential proves nothing. */
-export class Doubt {
-  /** @param isOurs whether the issuer's keys cannot be fetched, so that nothing is known of the token */
+export class AuthFailure {
+  /** @param isUndecidable whether the issuer's keys cannot be fetched, so that nothing is known of the token */
   constructor(
     readonly reason: string,
-    readonly isOurs = false,
+    readonly isUndecidable = false,
   ) {}
 }
 
-export type Verdict = Claims | Doubt;
+export type Verdict = Claims | AuthFailure;
 
-const NOT_A_TOKEN = new Doubt('the bearer token is not a JWT');
+const NOT_A_TOKEN = new AuthFailure('the bearer token is not a JWT');
 
 /** How long a token is trusted without being verified again, so that withdrawing a key takes effect. */
 const TRUST_FOR = 5 * MINUTE;
@@ -43,7 +43,7 @@ interface Remembered {
 }
 
 /** Verifies JSON Web Tokens, and remembers the outcome so that a known token is answered at once. */
-export class Tokens {
+export class TokenVerifier {
   private cache: LRUCache<string, Remembered> | undefined;
   private readonly pending = new Map<string, Promise<Verdict>>();
   private readonly verifier: Promise<(token: string) => Promise<Jose.JWTVerifyResult>>;
@@ -65,7 +65,7 @@ export class Tokens {
     return verdict;
   }
 
-  private async load(): Tokens['verifier'] {
+  private async load(): TokenVerifier['verifier'] {
     const [jose, { LRUCache }] = await Promise.all([import('jose'), import('lru-cache')]);
     this.cache = new LRUCache({ maxSize: CACHE_SIZE, sizeCalculation: (_, token) => 2 * token.length + 200 });
     const { jwks_url, secret, public_key, issuer, audience } = this.settings;
@@ -84,8 +84,8 @@ export class Tokens {
     } catch (error) {
       const verdict =
         error instanceof KeysUnavailable
-          ? new Doubt(`auth.jwt.jwks_url gives no keys: ${error.message}`, true)
-          : new Doubt(`the token is not valid: ${messageOf(error).slice(0, 200)}`);
+          ? new AuthFailure(`auth.jwt.jwks_url gives no keys: ${error.message}`, true)
+          : new AuthFailure(`the token is not valid: ${messageOf(error).slice(0, 200)}`);
       known = { verdict, until: this.clock.wall() + DISTRUST_FOR };
     }
     this.pending.delete(token);

@@ -1,5 +1,5 @@
 import { plural } from '../util/text.js';
-import { ConfigError, formatComplaint } from '../config/diagnostics/diagnostics.js';
+import { ConfigError, formatDiagnostic } from '../config/diagnostics/diagnostics.js';
 import { describeLimit, describeMatch, describeProtection } from '../config/describe.js';
 import { parseConfig, readConfigFile, warningsIn, type LoadedConfig } from '../config/load/load.js';
 import type { Route } from '../config/model.js';
@@ -9,7 +9,7 @@ export function check(file: string, { json }: { json?: boolean }): void {
   try {
     loaded = parseConfig(readConfigFile(file));
   } catch (error) {
-    if (json && error instanceof ConfigError) console.log(JSON.stringify({ valid: false, errors: error.complaints }));
+    if (json && error instanceof ConfigError) console.log(JSON.stringify({ valid: false, errors: error.diagnostics }));
     throw error;
   }
   const routes = loaded.config.routes.map(summarize);
@@ -29,7 +29,7 @@ export function check(file: string, { json }: { json?: boolean }): void {
   ]);
   console.log([`${file} is valid: ${plural(routes.length, 'route')}.`, ...lines].join('\n'));
   if (warnings.length > 0)
-    console.error(['', ...warnings.map((warning) => `warning: ${formatComplaint(file, warning)}`)].join('\n'));
+    console.error(['', ...warnings.map((warning) => `warning: ${formatDiagnostic(file, warning)}`)].join('\n'));
 }
 
 interface RouteSummary {

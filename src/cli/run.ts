@@ -9,7 +9,7 @@ import { fileSource, type ConfigSource } from '../config/sources/source.js';
 import { boundsFor } from '../runtime/resources.js';
 import { Supervisor } from '../runtime/supervisor.js';
 import { UrlSource } from '../config/sources/url-source.js';
-import { openBacking } from '../stores/open.js';
+import { openBackend } from '../stores/open.js';
 import { createEventLog, type EventLog } from '../telemetry/event-log.js';
 
 export interface RunOptions {
@@ -40,11 +40,11 @@ export async function serve(source: ConfigSource, options: ParseOptions): Promis
   const urls = await supervisor.start(async (config) => {
     if (config.workers > 1) return new (await import('../runtime/workers/pool.js')).WorkerPool(config, log, name);
     const { Gateway } = await import('../runtime/gateway.js');
-    const backing = await openBacking(config, systemClock, log);
+    const backend = await openBackend(config, systemClock, log);
     try {
-      return new Gateway(config, backing, log, name);
+      return new Gateway(config, backend, log, name);
     } catch (error) {
-      await backing.close();
+      await backend.close();
       throw error;
     }
   });

@@ -68,7 +68,7 @@ export class Connections {
   private busyConnectionOfHog(group: Group | undefined, own: number): ClientConnection | undefined {
     if (!group || group.size * 4 < this.open.size || group.size <= 2 * own + 1) return undefined;
     const [connection] = group;
-    return this.services.engine.plan.addresses.trusts(connection!.peer) ? undefined : connection;
+    return this.services.engine.compiled.addresses.trusts(connection!.peer) ? undefined : connection;
   }
 
   private largestGroups(): Group[] {

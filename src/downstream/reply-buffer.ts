@@ -1,41 +1,43 @@
 import type { ServerResponse } from 'node:http';
 import type { RawHeaders } from '../http/headers.js';
 import { KB } from '../util/units.js';
-import type { Passage } from '../engine/request-context.js';
+import type { RequestContext } from '../engine/request-context.js';
 import { sizeOfChunks } from './buffers.js';
-import { Patience } from './stall-timer.js';
+import { StallTimer } from './stall-timer.js';
 import type { Services } from '../proxy/services.js';
 
 /** With no slot to free, only enough is read ahead to keep the client's socket busy. */
 const READ_AHEAD = 128 * KB;
 
-export interface ReplyBodyHooks {
+export interface ReplyBufferHooks {
   resumeUpstream(): void;
   clientStalled(): void;
 }
 
 /** Writes a reply's body at the client's speed, holding a bounded part of it so that the upstream need not wait. */
-export class ReplyBody {
+export class ReplyBuffer {
   private readonly backlog: Buffer[] = [];
   private backlogBytes = 0;
   /** The size of the write that the client has yet to take, if the socket is full. */
   private blockedOn = 0;
   private isUpstreamPaused = false;
   private trailers: RawHeaders | undefined;
-  private readonly patience: Patience;
+  private readonly stallTimer: StallTimer;
   private readonly room: number;
   private readonly client: string;
 
   constructor(
     private readonly res: ServerResponse,
-    private readonly passage: Passage,
+    private readonly context: RequestContext,
     private readonly services: Services,
-    private readonly hooks: ReplyBodyHooks,
+    private readonly hooks: ReplyBufferHooks,
   ) {
-    const protect = passage.route?.upstream.protect;
+    const protect = context.route?.upstream.protect;
     this.room = protect?.concurrency ? protect.body_buffer : READ_AHEAD;
-    this.client = passage.client;
-    this.patience = new Patience(services.clock, passage.plan.config.clients.body_timeout, () => hooks.clientStalled());
+    this.client = context.client;
+    this.stallTimer = new StallTimer(services.clock, context.compiled.config.clients.body_timeout, () =>
+      hooks.clientStalled(),
+    );
     res.on('drain', () => this.drain());
   }
 
@@ -50,9 +52,9 @@ export class ReplyBody {
     const hasMemory = this.services.readAhead.hold(this.client, sizeOfChunks(chunk.length, 1));
     if ((hasMemory && this.backlogBytes <= this.room) || isLast) return true;
     this.isUpstreamPaused = true;
-    const { gate, ticket, route } = this.passage;
+    const { gate, ticket, route } = this.context;
     if (ticket?.state === 'holding' && route!.upstream.protect?.concurrency) {
-      this.patience.demandSpeed();
+      this.stallTimer.demandSpeed();
       gate!.beginDownload(ticket);
     }
     return false;
@@ -60,7 +62,7 @@ export class ReplyBody {
 
   end(trailers: RawHeaders): void {
     this.trailers = trailers;
-    this.patience.tolerateSlowness();
+    this.stallTimer.tolerateSlowness();
     if (this.backlog.length === 0) this.finish(trailers);
   }
 
@@ -69,7 +71,7 @@ export class ReplyBody {
   }
 
   release(): void {
-    this.patience.stop();
+    this.stallTimer.stop();
     this.services.stalledReplies.delete(this);
     this.services.readAhead.release(this.client, sizeOfChunks(this.backlogBytes, this.backlog.length));
     this.backlog.length = this.backlogBytes = 0;
@@ -80,12 +82,12 @@ export class ReplyBody {
     if (this.res.write(chunk)) return;
     this.blockedOn = chunk.length;
     this.services.stalledReplies.add(this);
-    this.patience.wait();
+    this.stallTimer.wait();
   }
 
   /** One chunk at a time, so that each drain is a sign of progress. */
   private drain(): void {
-    this.patience.moved(this.blockedOn);
+    this.stallTimer.moved(this.blockedOn);
     this.services.stalledReplies.delete(this);
     this.blockedOn = 0;
     while (this.blockedOn === 0 && this.backlog.length > 0) {
@@ -114,6 +116,6 @@ export class ReplyBody {
       // A trailer that Node will not write is no reason to spoil the body before it.
     }
     this.res.end();
-    this.patience.wait();
+    this.stallTimer.wait();
   }
 }

@@ -2,10 +2,10 @@ import type { IncomingMessage } from 'node:http';
 import { Readable } from 'node:stream';
 import type { ProblemCode } from '../http/problems.js';
 import { KB } from '../util/units.js';
-import type { Passage } from '../engine/request-context.js';
+import type { RequestContext } from '../engine/request-context.js';
 import type { BodySource } from '../upstream/upstream-request.js';
 import { sizeOfChunks } from './buffers.js';
-import { Patience } from './stall-timer.js';
+import { StallTimer } from './stall-timer.js';
 import type { Services } from '../proxy/services.js';
 
 /** A body known to be this small is always read whole: it then leaves in one write, and can be retried. */
@@ -22,18 +22,18 @@ export class RequestBody implements BodySource {
   private state: 'unread' | 'gathering' | 'gathered' | 'streaming' | 'released' = 'unread';
   private hasEnded = false;
   private stream: Readable | undefined;
-  private patience: Patience | undefined;
+  private stallTimer: StallTimer | undefined;
   private readonly client: string;
 
   /** @param length undefined if it comes in chunks */
   constructor(
     private readonly req: IncomingMessage,
     private readonly length: number | undefined,
-    private readonly passage: Passage,
+    private readonly context: RequestContext,
     private readonly services: Services,
     private readonly onProblem: (code: ProblemCode) => void,
   ) {
-    this.client = passage.client;
+    this.client = context.client;
   }
 
   get awaitsClient(): boolean {
@@ -47,7 +47,7 @@ export class RequestBody implements BodySource {
   /** Returns true if nothing need be read first; otherwise tells the passage when enough has been. */
   gather(bytes: number): boolean {
     this.wanted = this.length !== undefined && this.length <= SMALL ? SMALL : bytes;
-    if (this.wanted === 0 && !this.passage.gate) return true;
+    if (this.wanted === 0 && !this.context.gate) return true;
     this.state = 'gathering';
     this.listen();
     // Most small bodies are already here with their head, and need no timer.
@@ -69,7 +69,7 @@ export class RequestBody implements BodySource {
   release(): void {
     if (this.state === 'released') return;
     this.state = 'released';
-    this.patience?.stop();
+    this.stallTimer?.stop();
     this.freeChunks();
     this.req.resume();
   }
@@ -81,29 +81,29 @@ export class RequestBody implements BodySource {
   private receive(chunk: Buffer): void {
     if (this.state === 'released') return;
     this.received += chunk.length;
-    this.patience?.moved(chunk.length);
-    if (this.received > this.passage.route!.max_body) return this.onProblem('body_too_large');
+    this.stallTimer?.moved(chunk.length);
+    if (this.received > this.context.route!.max_body) return this.onProblem('body_too_large');
     if (this.state === 'streaming') return this.stream!.push(chunk) ? this.awaitClient() : void this.req.pause();
 
     this.chunks.push(chunk);
     this.heldBytes += chunk.length;
     this.heldChunks++;
     if (!this.services.buffers.hold(this.client, sizeOfChunks(chunk.length, 1))) return this.onProblem('buffers_full');
-    if (this.received <= this.wanted) return this.patience?.wait();
+    if (this.received <= this.wanted) return this.stallTimer?.wait();
     this.req.pause();
     this.state = 'gathered';
-    this.passage.bodyGathered(false);
+    this.context.bodyGathered(false);
   }
 
   private end(): void {
     this.hasEnded = true;
-    this.patience?.stop();
+    this.stallTimer?.stop();
     if (this.state === 'streaming') this.stream!.push(null);
     if (this.state !== 'gathering') return;
     if (this.chunks.length > 1) this.chunks = [Buffer.concat(this.chunks)];
     this.isWhole = true;
     this.state = 'gathered';
-    this.passage.bodyGathered(true);
+    this.context.bodyGathered(true);
   }
 
   private pull(): void {
@@ -120,11 +120,11 @@ export class RequestBody implements BodySource {
   }
 
   private awaitClient(): void {
-    const { plan, route } = this.passage;
+    const { compiled, route } = this.context;
     const giveUp = (): void => this.onProblem('request_timeout');
-    this.patience ??= new Patience(this.services.clock, plan.config.clients.body_timeout, giveUp);
-    if (this.state === 'streaming' && route!.upstream.protect?.concurrency) this.patience.demandSpeed();
-    this.patience.wait();
+    this.stallTimer ??= new StallTimer(this.services.clock, compiled.config.clients.body_timeout, giveUp);
+    if (this.state === 'streaming' && route!.upstream.protect?.concurrency) this.stallTimer.demandSpeed();
+    this.stallTimer.wait();
   }
 
   private freeChunks(): void {

@@ -10,7 +10,7 @@ const FIRST_CREDIT = 10 * SECOND;
  * Times a client that is sending or taking a body, and gives up on one that stalls. Once the transfer holds a slot,
  * it also gives up on one that crawls: waiting for the client spends credit, and each byte that moves earns some.
  */
-export class Patience {
+export class StallTimer {
   private readonly deadline: Deadline;
   private credit = Infinity;
   private waitingSince: number | undefined;

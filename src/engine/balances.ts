@@ -23,12 +23,16 @@ export interface Balance {
 }
 
 /** Reads counters, after clearing them if `reset`, and charges nothing. Unknown and unlimited ones are left out. */
-export function inquire({ plan, store }: Engine, inquiries: readonly Inquiry[], reset: boolean): Promise<Balance[]> {
-  const limits = new Map(plan.config.limits.map((limit) => [limit.name, limit]));
+export function inquire(
+  { compiled, store }: Engine,
+  inquiries: readonly Inquiry[],
+  reset: boolean,
+): Promise<Balance[]> {
+  const limits = new Map(compiled.config.limits.map((limit) => [limit.name, limit]));
   const charges = inquiries.flatMap(({ limit: name, key, tier, cost = 1 }) => {
     const limit = limits.get(name);
     const [own = '', marked] = key.split(TIER_MARK);
-    return (limit && plan.biller.chargeFor(limit, own, marked ?? tier, cost)) ?? [];
+    return (limit && compiled.limitResolver.chargeFor(limit, own, marked ?? tier, cost)) ?? [];
   });
   const balanceOf = async (charge: Charge): Promise<Balance> => {
     const { limit, rule, key } = charge;

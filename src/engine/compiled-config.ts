@@ -5,27 +5,27 @@ import type { Log } from '../util/log.js';
 import type { Config, Route } from '../config/model.js';
 import { ClientAddresses } from '../auth/client-address.js';
 import { compileCondition, type Test } from '../routing/conditions.js';
-import { Identifier } from '../auth/authenticator.js';
+import { Authenticator } from '../auth/authenticator.js';
 import { Request } from '../routing/request.js';
 import { Router } from '../routing/router.js';
-import { Tokens } from '../auth/tokens.js';
-import { Biller } from './limit-resolver.js';
+import { TokenVerifier } from '../auth/tokens.js';
+import { LimitResolver } from './limit-resolver.js';
 import { Preflights } from './filters/cors.js';
 import { KeyGuesses } from './key-guesses.js';
 
 /** A config compiled for deciding on requests. A request keeps the plan that it arrived under. */
-export class Plan {
+export class CompiledConfig {
   readonly router: Router;
   readonly addresses: ClientAddresses;
   readonly preflights: Preflights | undefined;
-  readonly identifier: Identifier;
-  readonly biller: Biller;
+  readonly authenticator: Authenticator;
+  readonly limitResolver: LimitResolver;
   readonly guesses: KeyGuesses;
   private readonly denials = new Map<Route, Test>();
 
   constructor(
     readonly config: Config,
-    former: Plan | undefined,
+    former: CompiledConfig | undefined,
     clock: Clock,
     log: Log,
   ) {
@@ -34,11 +34,14 @@ export class Plan {
     this.preflights = routes.some(({ cors }) => cors) ? new Preflights(routes, this.router) : undefined;
     this.addresses = new ClientAddresses(config, log);
     // Fetched keys and verified tokens outlast a reload that leaves their settings alone.
-    const tokens = former?.identifier.tokens;
+    const tokens = former?.authenticator.tokens;
     const isSame = isDeepStrictEqual(auth.jwt, tokens?.settings);
-    this.identifier = new Identifier(config, isSame ? tokens : auth.jwt && new Tokens(auth.jwt, clock, log));
-    this.biller = new Biller(config);
-    this.guesses = new KeyGuesses(config, this.biller, former?.guesses, clock);
+    this.authenticator = new Authenticator(
+      config,
+      isSame ? tokens : auth.jwt && new TokenVerifier(auth.jwt, clock, log),
+    );
+    this.limitResolver = new LimitResolver(config);
+    this.guesses = new KeyGuesses(config, this.limitResolver, former?.guesses, clock);
     for (const route of routes) if (route.deny.length > 0) this.denials.set(route, compileCondition(route.deny));
   }
 
@@ -51,7 +54,9 @@ export class Plan {
     if (authority) headers.push('Host', authority);
     const other = new Request({ method, url: request.otherPath + request.search, headers, peer, scheme }, origin);
     if (this.router.match(other)?.route !== route || this.denies(route, other)) return true;
-    return route.limits.some((limit) => this.biller.appliesTo(limit, other) !== this.biller.appliesTo(limit, request));
+    return route.limits.some(
+      (limit) => this.limitResolver.appliesTo(limit, other) !== this.limitResolver.appliesTo(limit, request),
+    );
   }
 
   denies(route: Route, request: Request): boolean {

@@ -1,14 +1,14 @@
-import { Agenda } from '../util/time/timer-queue.js';
+import { TimerQueue } from '../util/time/timer-queue.js';
 import type { Clock } from '../util/time/clock.js';
 import type { Log } from '../util/log.js';
 import type { Config, Scope } from '../config/model.js';
 import type { Coordinator } from '../protect/capacity/coordinator.js';
 import type { Store } from '../limits/store.js';
-import { Gate, type Crowd } from '../protect/gate.js';
+import { Gate, type WaitingCount } from '../protect/gate.js';
 import type { RequestHead } from '../routing/request.js';
-import type { Driver } from './frontend.js';
-import { Passage } from './request-context.js';
-import { Plan } from './compiled-config.js';
+import type { Frontend } from './frontend.js';
+import { RequestContext } from './request-context.js';
+import { CompiledConfig } from './compiled-config.js';
 
 export interface Surroundings {
   clock: Clock;
@@ -22,12 +22,12 @@ export interface Surroundings {
 export class Engine {
   readonly clock: Clock;
   readonly store: Store;
-  readonly crowd: Crowd = { waiting: 0 };
+  readonly crowd: WaitingCount = { waiting: 0 };
   /** Requests that wait for their turn at a bucket. */
-  readonly turns: Agenda<Passage>;
+  readonly turns: TimerQueue<RequestContext>;
   /** By the upstream's name. */
   readonly gates = new Map<string, Gate>();
-  plan!: Plan;
+  compiled!: CompiledConfig;
   /** No request may start after this time. */
   closesAt = Infinity;
   private draining: Gate[] = [];
@@ -39,14 +39,14 @@ export class Engine {
     const { clock, store } = surroundings;
     this.clock = clock;
     this.store = store;
-    this.turns = new Agenda(clock, (passage) => passage.turnCame());
+    this.turns = new TimerQueue(clock, (context) => context.turnCame());
     this.configure(config);
   }
 
   /** Applies from the next request. A gate that the config no longer has drains under its old figures. */
   configure(config: Config): void {
     const { log, coordinatorFor, isTargetUp } = this.surroundings;
-    this.plan = new Plan(config, this.plan, this.clock, log);
+    this.compiled = new CompiledConfig(config, this.compiled, this.clock, log);
     const former = new Map(this.gates);
     this.gates.clear();
     for (const { name, protect, url } of config.upstreams) {
@@ -67,8 +67,8 @@ export class Engine {
   }
 
   /** Describes a request's way through the engine. Nothing happens until its `start`. */
-  passage(head: RequestHead, driver: Driver): Passage {
-    return new Passage(this, head, driver);
+  context(head: RequestHead, frontend: Frontend): RequestContext {
+    return new RequestContext(this, head, frontend);
   }
 
   /** Refuses and refunds every request, waiting or yet to come, that cannot start by `time`. */

@@ -1,7 +1,7 @@
-import type { Answer } from './local-reply.js';
+import type { LocalReply } from './local-reply.js';
 
 /** What the engine asks of whoever brought the request: the proxy, the middleware or a replay. */
-export interface Driver {
+export interface Frontend {
   /**
    * The request is admitted. Read up to `bytes` of its body before it waits, and call `bodyGathered`;
    * or return true if there is nothing to wait for.
@@ -11,7 +11,7 @@ export interface Driver {
   inviteBody(): void;
   /** Send it on, and call `upstreamFinished` exactly once. */
   forward(): void;
-  answer(answer: Answer): void;
+  answer(answer: LocalReply): void;
   /** Abort a forwarded request, both ways. */
   abort(): void;
 }

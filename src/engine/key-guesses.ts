@@ -8,7 +8,7 @@ import type { Config, Limit } from '../config/model.js';
 import { Charge } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
 import type { Routed } from '../keys/keys.js';
-import type { Bill, Biller } from './limit-resolver.js';
+import type { Charges, LimitResolver } from './limit-resolver.js';
 
 /** Each key that an address proves leaves a count here for a day, where every worker and gateway can see it. */
 const PROOFS = builtInLimit('proved API keys', { algorithm: 'sliding_window', rate: '1000000/d', precision: '6h' });
@@ -28,7 +28,7 @@ export class KeyGuesses {
 
   constructor(
     { auth: { wrong_keys } }: Config,
-    private readonly biller: Biller,
+    private readonly limitResolver: LimitResolver,
     former: KeyGuesses | undefined,
     private readonly clock: Clock,
   ) {
@@ -37,31 +37,31 @@ export class KeyGuesses {
   }
 
   /** The bill that bars the address from trying `apiKey`, if there is one. A wrong key that may be tried is counted. */
-  bar(store: Store, routed: Routed, apiKey: string, isRight: boolean): MaybePromise<Bill | undefined> {
+  bar(store: Store, routed: Routed, apiKey: string, isRight: boolean): MaybePromise<Charges | undefined> {
     const pair = `${routed.ip} ${apiKey}`;
     if (isRight && this.proved.get(pair, this.clock.now())) return undefined;
-    const bill = this.billFor(routed);
+    const charges = this.chargesFor(routed);
     const proof = new Charge(PROOFS, PROOFS.rule, digest(pair), 1);
     const accept = (): undefined => {
       if (!isRight) return;
       this.proved.set(pair, 1);
       void store.take([proof]);
     };
-    return andThen(isRight ? store.peek(bill) : store.take(bill), (isAllowed) => {
-      if (isAllowed || bill.some(({ isUnknown }) => isUnknown)) return accept();
+    return andThen(isRight ? store.peek(charges) : store.take(charges), (isAllowed) => {
+      if (isAllowed || charges.some(({ isUnknown }) => isUnknown)) return accept();
       // A wrong key is looked up too, so that the time taken tells nothing.
       return andThen(store.peek([proof]), () =>
-        isRight && !proof.isUnknown && proof.remaining < PROOFS.rule.capacity ? accept() : bill,
+        isRight && !proof.isUnknown && proof.remaining < PROOFS.rule.capacity ? accept() : charges,
       );
     });
   }
 
-  private billFor({ match: { route }, request, ip }: Routed): Bill {
+  private chargesFor({ match: { route }, request, ip }: Routed): Charges {
     const countsFailures = (limit: Limit): boolean =>
       !limit.dry_run &&
       limit.algorithm !== 'concurrency' &&
       limit.count_status?.includes(401) !== false &&
-      this.biller.appliesTo(limit, request);
+      this.limitResolver.appliesTo(limit, request);
     const key = wrongKeysOf(ip);
     const charges = route.limits.filter(countsFailures).map((limit) => new Charge(limit, limit.rule, key, route.cost));
     return [...charges, new Charge(this.overall, this.overall.rule, key, 1)];

@@ -6,13 +6,13 @@ import type { Request } from '../routing/request.js';
 import type { Refusal } from './local-reply.js';
 
 /** What one request owes, limit by limit. */
-export type Bill = Charge<Limit>[];
+export type Charges = Charge<Limit>[];
 
 /** Ends the key of a counter that is one tier's alone. */
 export const TIER_MARK = '|tier:';
 
 /** Works out which of a route's limits apply to a request, under which key and with which figures. */
-export class Biller {
+export class LimitResolver {
   private readonly scopes = new Map<Limit, Test>();
 
   private readonly tokensNameTiers: boolean;
@@ -28,14 +28,14 @@ export class Biller {
   }
 
   /** The bill, or the limit that refuses the request for lacking its key. */
-  bill(route: Route, routed: Routed): Bill | Limit {
-    const bill: Bill = [];
+  charges(route: Route, routed: Routed): Charges | Limit {
+    const charges: Charges = [];
     for (const limit of route.limits) {
       const charge = this.charge(limit, routed, route.cost);
-      if (charge instanceof Charge) bill.push(charge);
+      if (charge instanceof Charge) charges.push(charge);
       else if (charge === 'key missing' && limit.if_missing === 'refuse' && !limit.dry_run) return limit;
     }
-    return bill;
+    return charges;
   }
 
   appliesTo(limit: Limit, request: Request): boolean {
@@ -70,15 +70,15 @@ export function failsAuth({ match, request }: Routed): boolean {
 }
 
 /** How long an admitted request waits for its turn: the longest of its buckets' waits. */
-export function turnIn(bill: Bill): number {
+export function turnIn(charges: Charges): number {
   let wait = 0;
-  for (const charge of bill) if (!charge.limit.dry_run) wait = Math.max(wait, charge.wait);
+  for (const charge of charges) if (!charge.limit.dry_run) wait = Math.max(wait, charge.wait);
   return wait;
 }
 
 /** For a bill that was refused. The limit that refuses for longest speaks for all. */
-export function refusalOf(bill: Bill): Refusal {
-  const vetoes = bill.filter((charge) => charge.vetoes).sort((a, b) => b.wait - a.wait);
+export function refusalOf(charges: Charges): Refusal {
+  const vetoes = charges.filter((charge) => charge.vetoes).sort((a, b) => b.wait - a.wait);
   const { wait, limit, isUnknown } = vetoes[0]!;
   if (isUnknown) return { code: 'limits_unavailable', retryIn: wait };
   return {

@@ -7,7 +7,7 @@ import { SECOND } from '../util/units.js';
 import type { CustomRefusal } from '../config/schema/refusal.js';
 
 /** A reply that Weir makes itself. */
-export interface Answer {
+export interface LocalReply {
   status: number;
   headers: RawHeaders;
   /** Bytes, as Latin-1. */
@@ -30,7 +30,7 @@ export function wholeSeconds(duration: number): number {
 }
 
 /** A refusal as an RFC 9457 problem, with the operator's overrides. */
-export function answerTo({ code, policies, retryIn, custom }: Refusal): Answer {
+export function localReplyTo({ code, policies, retryIn, custom }: Refusal): LocalReply {
   const status = custom?.status ?? PROBLEMS[code][0];
   const headers = [
     'Content-Type',

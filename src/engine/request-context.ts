@@ -9,33 +9,33 @@ import { LANES } from '../protect/queue/fair-queue.js';
 import type { Gate } from '../protect/gate.js';
 import { Ticket, type TicketHolder } from '../protect/queue/ticket.js';
 import type { Candidate } from '../routing/candidates.js';
-import { UNKNOWN_KEY, type Proof } from '../auth/authenticator.js';
+import { UNKNOWN_KEY, type AuthResult } from '../auth/authenticator.js';
 import { clientKey, keyOf, type Routed } from '../keys/keys.js';
 import { Request, type RequestHead } from '../routing/request.js';
-import { Doubt } from '../auth/tokens.js';
-import { answerTo, type Answer, type Refusal } from './local-reply.js';
-import { failsAuth, refusalOf, turnIn, type Bill } from './limit-resolver.js';
+import { AuthFailure } from '../auth/tokens.js';
+import { localReplyTo, type LocalReply, type Refusal } from './local-reply.js';
+import { failsAuth, refusalOf, turnIn, type Charges } from './limit-resolver.js';
 import { forbidCaching, varyByCredential } from './filters/caching.js';
 import { addCorsHeaders, answerPreflight } from './filters/cors.js';
-import type { Driver } from './frontend.js';
+import type { Frontend } from './frontend.js';
 import type { Engine } from './engine.js';
 import { applyEdits } from './filters/header-edits.js';
 import { addLimitHeaders } from './filters/limit-headers.js';
-import type { Plan } from './compiled-config.js';
+import type { CompiledConfig } from './compiled-config.js';
 
 export const DECISIONS = ['forwarded', 'delayed', 'limited', 'shed', 'rejected', 'answered', 'abandoned'] as const;
 export type Decision = (typeof DECISIONS)[number];
 
 /** A wait this short for a shared upstream was for asking, not for queueing. */
 const ROUND_TRIP = 5;
-const NO_BILL: Bill = [];
+const NO_CHARGES: Charges = [];
 
 /**
  * One request's way through the engine: match, identify, admit, wait, forward, finish.
  * Its driver must call `clientFinished` exactly once, whatever happens.
  */
-export class Passage implements TicketHolder {
-  readonly plan: Plan;
+export class RequestContext implements TicketHolder {
+  readonly compiled: CompiledConfig;
   readonly request: Request;
   readonly ip: string;
   readonly match: Candidate | undefined;
@@ -43,14 +43,14 @@ export class Passage implements TicketHolder {
   decision: Decision | undefined;
   refusal: Refusal | undefined;
   /** Why its credential proved nothing, if it had one. */
-  doubt: Doubt | undefined;
-  bill = NO_BILL;
+  authFailure: AuthFailure | undefined;
+  charges = NO_CHARGES;
   gate: Gate | undefined;
   ticket: Ticket | undefined;
   /** The time spent waiting for a turn and for the upstream. */
   waited = 0;
   private waitingSince: number | undefined;
-  private turn: Ranked<Passage> | undefined;
+  private turn: Ranked<RequestContext> | undefined;
   private readonly isPreflight: boolean = false;
   private awaitsBody = false;
   private clientIsDone = false;
@@ -59,15 +59,15 @@ export class Passage implements TicketHolder {
   constructor(
     private readonly engine: Engine,
     head: RequestHead,
-    private readonly driver: Driver,
+    private readonly frontend: Frontend,
   ) {
-    const plan = (this.plan = engine.plan);
-    this.request = new Request(head, plan.addresses.originOf(head));
-    this.ip = this.request.address.key(plan.config.ipv6_prefix);
+    const compiled = (this.compiled = engine.compiled);
+    this.request = new Request(head, compiled.addresses.originOf(head));
+    this.ip = this.request.address.key(compiled.config.ipv6_prefix);
     if (this.request.flaw) return;
-    const preflighted = plan.preflights?.match(head, this.request);
+    const preflighted = compiled.preflights?.match(head, this.request);
     this.isPreflight = preflighted !== undefined;
-    this.match = preflighted ?? plan.router.match(this.request);
+    this.match = preflighted ?? compiled.router.match(this.request);
   }
 
   get route(): Route | undefined {
@@ -79,9 +79,9 @@ export class Passage implements TicketHolder {
   }
 
   /** The dry runs that would have refused it. One that a real limit refuses anyway is no news. */
-  get dryRunRefusals(): Bill {
-    if (this.decision === 'limited') return NO_BILL;
-    return this.bill.filter(({ limit, fits }) => limit.dry_run && !fits);
+  get dryRunRefusals(): Charges {
+    if (this.decision === 'limited') return NO_CHARGES;
+    return this.charges.filter(({ limit, fits }) => limit.dry_run && !fits);
   }
 
   start(): void {
@@ -91,52 +91,53 @@ export class Passage implements TicketHolder {
       const answer = answerPreflight(route.cors!, request);
       return answer ? this.respond(answer) : this.refuse({ code: 'denied' });
     }
-    if (this.plan.isAmbiguous(route, request)) return this.refuse({ code: 'bad_path' });
-    if (this.plan.denies(route, request)) return this.refuse({ code: 'denied' });
+    if (this.compiled.isAmbiguous(route, request)) return this.refuse({ code: 'bad_path' });
+    if (this.compiled.denies(route, request)) return this.refuse({ code: 'denied' });
     if (route.max_body < Infinity && Number(request.header('content-length')) > route.max_body) {
       return this.refuse({ code: 'body_too_large' });
     }
     if (request.identity) return this.admit(route, request.identity, undefined);
-    const { identifier, guesses } = this.plan;
-    const apiKey = identifier.apiKeyOf(request);
-    if (!apiKey) return void andThen(identifier.checkToken(request), (proof) => this.admit(route, proof, undefined));
-    const owner = identifier.ownerOf(apiKey);
+    const { authenticator, guesses } = this.compiled;
+    const apiKey = authenticator.apiKeyOf(request);
+    if (!apiKey) return void andThen(authenticator.checkToken(request), (proof) => this.admit(route, proof, undefined));
+    const owner = authenticator.ownerOf(apiKey);
     void andThen(guesses.bar(this.engine.store, this as Routed, apiKey, owner !== undefined), (bar) => {
       if (owner && !bar) return this.admit(route, owner, undefined);
-      return andThen(identifier.checkToken(request), (proof) => this.admit(route, proof ?? UNKNOWN_KEY, bar));
+      return andThen(authenticator.checkToken(request), (proof) => this.admit(route, proof ?? UNKNOWN_KEY, bar));
     });
   }
 
   /** @param bar the limits on wrong keys that its address has used up, if it has */
-  private admit(route: Route, proof: Proof, bar: Bill | undefined): void {
+  private admit(route: Route, proof: AuthResult, bar: Charges | undefined): void {
     if (this.decision) return;
-    if (proof instanceof Doubt) this.doubt = proof;
+    if (proof instanceof AuthFailure) this.authFailure = proof;
     else this.request.identity = proof;
-    if (this.doubt?.isOurs && route.auth === 'required') return this.refuse({ code: 'auth_unavailable', retryIn: 0 });
+    if (this.authFailure?.isUndecidable && route.auth === 'required')
+      return this.refuse({ code: 'auth_unavailable', retryIn: 0 });
     if (bar && failsAuth(this as Routed)) return this.billed(route, bar, false);
-    const bill = this.plan.biller.bill(route, this as Routed);
-    if (!Array.isArray(bill)) return this.refuse({ code: 'key_missing', policies: [bill.name] });
-    const admitted = bill.length === 0 || this.engine.store.take(bill);
-    if (typeof admitted === 'boolean') this.billed(route, bill, admitted);
-    else void admitted.then((admitted) => this.billed(route, bill, admitted));
+    const charges = this.compiled.limitResolver.charges(route, this as Routed);
+    if (!Array.isArray(charges)) return this.refuse({ code: 'key_missing', policies: [charges.name] });
+    const admitted = charges.length === 0 || this.engine.store.take(charges);
+    if (typeof admitted === 'boolean') this.billed(route, charges, admitted);
+    else void admitted.then((admitted) => this.billed(route, charges, admitted));
   }
 
-  private billed(route: Route, bill: Bill, admitted: boolean): void {
-    this.bill = bill;
+  private billed(route: Route, charges: Charges, admitted: boolean): void {
+    this.charges = charges;
     if (this.decision) return this.refund();
-    if (!admitted) return this.refuse(refusalOf(bill));
+    if (!admitted) return this.refuse(refusalOf(charges));
     if (failsAuth(this as Routed)) return this.challenge();
 
     const { protect } = route.upstream;
-    const wait = turnIn(bill);
+    const wait = turnIn(charges);
     if (wait > 0) this.awaitTurn(wait);
     if (protect) this.takeTicket(route);
     if (this.decision) return;
 
     this.awaitsBody = true;
-    if (this.driver.gatherBody(protect?.body_buffer ?? (wait > 0 ? MB : 0))) this.awaitsBody = false;
+    if (this.frontend.gatherBody(protect?.body_buffer ?? (wait > 0 ? MB : 0))) this.awaitsBody = false;
     else if (wait === 0) this.gate?.screen(this.ticket!);
-    if (!this.decision) this.driver.inviteBody();
+    if (!this.decision) this.frontend.inviteBody();
     this.proceed();
   }
 
@@ -144,10 +145,10 @@ export class Passage implements TicketHolder {
   private challenge(): void {
     this.decision = 'rejected';
     this.refusal = { code: 'unauthorized' };
-    const answer = answerTo(this.refusal);
-    answer.headers.push('WWW-Authenticate', this.plan.config.auth.jwt ? 'Bearer' : 'ApiKey');
+    const answer = localReplyTo(this.refusal);
+    answer.headers.push('WWW-Authenticate', this.compiled.config.auth.jwt ? 'Bearer' : 'ApiKey');
     this.settle(answer.status);
-    this.driver.answer(answer);
+    this.frontend.answer(answer);
   }
 
   private awaitTurn(wait: number): void {
@@ -163,7 +164,7 @@ export class Passage implements TicketHolder {
   private takeTicket({ upstream, priority, cost, max_wait }: Route): void {
     this.gate = this.engine.gates.get(upstream.name);
     const flow = keyOf(upstream.protect!.fair_by, this as Routed, true)!;
-    const tier = this.plan.config.tiers.get(this.request.identity?.tier ?? '');
+    const tier = this.compiled.config.tiers.get(this.request.identity?.tier ?? '');
     const lane = LANES[priority ?? tier?.priority ?? 'normal'];
     this.ticket = this.gate && new Ticket(this, this.client, flow, lane, cost, max_wait);
   }
@@ -191,7 +192,7 @@ export class Passage implements TicketHolder {
     this.stopWaiting();
     this.decision = this.waited > (this.gate?.coordinator ? ROUND_TRIP : 0) ? 'delayed' : 'forwarded';
     this.upstreamIsBusy = true;
-    this.driver.forward();
+    this.frontend.forward();
   }
 
   refused(code: ProblemCode, retryIn: number): void {
@@ -199,7 +200,7 @@ export class Passage implements TicketHolder {
   }
 
   evicted(): void {
-    this.driver.abort();
+    this.frontend.abort();
   }
 
   /** Ends a request that has not been forwarded, at no cost to its client. */
@@ -207,23 +208,27 @@ export class Passage implements TicketHolder {
     if (this.decision) return;
     this.refusal = refusal;
     const isTemporary = refusal.retryIn !== undefined;
-    this.respond(answerTo(refusal), refusal.code === 'rate_limited' ? 'limited' : isTemporary ? 'shed' : 'rejected');
+    this.respond(
+      localReplyTo(refusal),
+      refusal.code === 'rate_limited' ? 'limited' : isTemporary ? 'shed' : 'rejected',
+    );
   }
 
-  respond(answer: Answer, decision: Decision = 'answered'): void {
+  respond(answer: LocalReply, decision: Decision = 'answered'): void {
     this.decision = decision;
     this.withdraw();
-    this.driver.answer(answer);
+    this.frontend.answer(answer);
   }
 
   /** Adds what the engine has to tell the client, to the upstream's reply or to Weir's own. */
   addReplyHeaders(headers: RawHeaders, isProblem = this.refusal !== undefined): void {
-    if (this.bill.length > 0) addLimitHeaders(headers, this.bill, this.plan.config.rate_limit_headers, this.waited);
+    if (this.charges.length > 0)
+      addLimitHeaders(headers, this.charges, this.compiled.config.rate_limit_headers, this.waited);
     const { route } = this;
     if (route?.cors) addCorsHeaders(headers, route.cors, this.request);
     if (route) applyEdits(headers, route.response_headers, this as Routed);
     if (isProblem) forbidCaching(headers);
-    else if (route?.isPersonal) varyByCredential(headers, this.plan.config);
+    else if (route?.isPersonal) varyByCredential(headers, this.compiled.config);
   }
 
   /** The head of the upstream's reply has come. */
@@ -262,12 +267,12 @@ export class Passage implements TicketHolder {
   }
 
   private finish(): void {
-    for (const charge of this.bill) if (charge.rule.kind === 'concurrency') this.engine.store.giveBack(charge);
+    for (const charge of this.charges) if (charge.rule.kind === 'concurrency') this.engine.store.giveBack(charge);
   }
 
   /** Refunds the limits that count only other statuses. */
   private settle(status: number): void {
-    for (const charge of this.bill) {
+    for (const charge of this.charges) {
       if (charge.limit.count_status && !charge.limit.count_status.includes(status)) this.giveBack(charge);
     }
   }
@@ -287,10 +292,10 @@ export class Passage implements TicketHolder {
   }
 
   private refund(): void {
-    for (const charge of this.bill) this.giveBack(charge);
+    for (const charge of this.charges) this.giveBack(charge);
   }
 
-  private giveBack(charge: Bill[number]): void {
+  private giveBack(charge: Charges[number]): void {
     if (!charge.paid) return;
     this.engine.store.giveBack(charge);
     if (charge.wait === 0) charge.remaining = Math.min(charge.remaining + charge.cost, charge.rule.capacity);

@@ -3,12 +3,12 @@ import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2';
 import type { Timer } from '../util/time/clock.js';
 import { firstHeader, removeHeaders, type RawHeaders } from '../http/headers.js';
 import type { HeaderEdits } from '../config/schema/routes.js';
-import type { Answer } from '../engine/local-reply.js';
+import type { LocalReply } from '../engine/local-reply.js';
 import { controlsCaching } from '../engine/filters/caching.js';
 import type { Engine } from '../engine/engine.js';
 import { headersSetBy, isEditedBy } from '../engine/filters/header-edits.js';
-import type { Driver } from '../engine/frontend.js';
-import type { Passage } from '../engine/request-context.js';
+import type { Frontend } from '../engine/frontend.js';
+import type { RequestContext } from '../engine/request-context.js';
 import { IpAddress } from '../http/address.js';
 import type { Routed } from '../keys/keys.js';
 
@@ -24,8 +24,8 @@ export interface Host {
 }
 
 /** One request to the host application, which stands where the proxy has an upstream. */
-export class Visit implements Driver {
-  private readonly passage: Passage;
+export class HostedRequest implements Frontend {
+  private readonly context: RequestContext;
   private readonly url: string;
   private isWorking = false;
   private hasClientFinished = false;
@@ -44,15 +44,15 @@ export class Visit implements Driver {
     const peer = IpAddress.parse(req.socket.remoteAddress ?? '') ?? IpAddress.UNKNOWN;
     const scheme = (req.socket as { encrypted?: boolean }).encrypted ? 'https' : 'http';
     const headers = req.httpVersionMajor === 2 ? asHttp1(req.rawHeaders) : req.rawHeaders;
-    this.passage = engine.passage({ method: req.method!, url: this.url, headers, peer, scheme }, this);
+    this.context = engine.context({ method: req.method!, url: this.url, headers, peer, scheme }, this);
   }
 
   start(): void {
-    const { passage, res, req } = this;
-    const { flaw } = passage.request;
+    const { context, res, req } = this;
+    const { flaw } = context.request;
     // The application will see dot segments unresolved, so it might choose another route than the engine has.
     const hasDots = !flaw && /\/(\.|%2e){1,2}(\/|$)/i.test(this.url.split('?')[0]!);
-    if (!passage.route && !flaw && !hasDots) {
+    if (!context.route && !flaw && !hasDots) {
       this.editRequestHeaders(this.removals, []);
       return this.host.next();
     }
@@ -66,8 +66,8 @@ export class Visit implements Driver {
     res.once('close', finish);
     // A pipelined request's response is never closed, should its client leave.
     if (isPipelined) req.socket.setMaxListeners(0).once('close', finish);
-    if (hasDots) passage.refuse({ code: 'bad_path' });
-    else passage.start();
+    if (hasDots) context.refuse({ code: 'bad_path' });
+    else context.start();
   }
 
   /** The application reads the body itself. */
@@ -78,20 +78,20 @@ export class Visit implements Driver {
   inviteBody(): void {}
 
   forward(): void {
-    const { passage, req, host } = this;
-    const { request_headers, max_body } = passage.route!;
+    const { context, req, host } = this;
+    const { request_headers, max_body } = context.route!;
     this.isWorking = true;
-    this.editRequestHeaders(request_headers, headersSetBy(request_headers, passage as Routed));
+    this.editRequestHeaders(request_headers, headersSetBy(request_headers, context as Routed));
     this.setHeaders([]);
     this.watchForEnd();
     if (max_body < Infinity && !boundBody(req, max_body, () => this.cutUpload())) return;
-    if (passage.decision === 'forwarded') host.next();
+    if (context.decision === 'forwarded') host.next();
     // Out of the queue's own stack, so that a handler that throws cannot leave the others waiting.
     else setImmediate(() => (req.socket.destroyed ? this.workFinished() : host.next()));
   }
 
-  answer({ status, headers, body }: Answer): void {
-    const earlier = this.passage.refusal ? Object.keys(this.host.headers.getHeaders()) : [];
+  answer({ status, headers, body }: LocalReply): void {
+    const earlier = this.context.refusal ? Object.keys(this.host.headers.getHeaders()) : [];
     for (const name of earlier.filter(controlsCaching)) this.host.headers.removeHeader(name);
     this.setHeaders(headers);
     this.host.send(status, Buffer.from(body, 'latin1'));
@@ -128,26 +128,26 @@ export class Visit implements Driver {
   }
 
   private setHeaders(headers: RawHeaders): void {
-    this.passage.addReplyHeaders(headers);
+    this.context.addReplyHeaders(headers);
     for (let i = 0; i < headers.length; i += 2) this.res.appendHeader(headers[i]!, headers[i + 1]!);
   }
 
   private clientFinished(): void {
     if (this.hasClientFinished) return;
     this.hasClientFinished = true;
-    this.passage.clientFinished();
+    this.context.clientFinished();
     if (!this.isWorking) return;
     // A handler goes on working after its client has left, until it replies. A stream just stops.
     if (this.res.headersSent) this.workFinished();
-    else this.abandonment = this.engine.clock.idly(2 * this.passage.route!.timeout.response, () => this.workFinished());
+    else this.abandonment = this.engine.clock.idly(2 * this.context.route!.timeout.response, () => this.workFinished());
   }
 
   private workFinished(): void {
     if (!this.isWorking) return;
     this.isWorking = false;
     this.abandonment?.cancel();
-    if (this.res.headersSent) this.passage.upstreamReplied('', this.res.statusCode, []);
-    this.passage.upstreamFinished();
+    if (this.res.headersSent) this.context.upstreamReplied('', this.res.statusCode, []);
+    this.context.upstreamFinished();
   }
 }
 

@@ -1,4 +1,4 @@
-import { Agenda } from '../util/time/timer-queue.js';
+import { TimerQueue } from '../util/time/timer-queue.js';
 import { systemClock, type Clock } from '../util/time/clock.js';
 import type { Ranked } from '../util/collections/ranked-set.js';
 import { digest } from '../util/text.js';
@@ -59,7 +59,7 @@ interface Waiter {
 
 export class MemoryLimiter implements Limiter {
   private readonly store: MemoryStore;
-  private readonly agenda: Agenda<Waiter>;
+  private readonly timers: TimerQueue<Waiter>;
   /** A bucket books each waiter a turn. The others cannot, so their waiters stand in line, and the first asks again. */
   private readonly lines = new Map<string, Set<Waiter>>();
   private readonly atOnce: Rule;
@@ -72,7 +72,7 @@ export class MemoryLimiter implements Limiter {
   ) {
     const { rule, queue = Infinity, max_wait = Infinity } = limit;
     this.store = new MemoryStore(clock);
-    this.agenda = new Agenda(clock, (waiter) => this.wake(waiter));
+    this.timers = new TimerQueue(clock, (waiter) => this.wake(waiter));
     this.atOnce = rule.kind === 'bucket' ? { ...rule, queue: 0 } : rule;
     this.patient = rule.kind === 'bucket' ? { ...rule, queue, maxWait: max_wait } : rule;
   }
@@ -122,7 +122,7 @@ export class MemoryLimiter implements Limiter {
   }
 
   private schedule(waiter: Waiter): void {
-    waiter.entry = this.agenda.add(waiter, this.clock.now() + waiter.charge.wait);
+    waiter.entry = this.timers.add(waiter, this.clock.now() + waiter.charge.wait);
   }
 
   private wake(waiter: Waiter): void {
@@ -132,7 +132,7 @@ export class MemoryLimiter implements Limiter {
   }
 
   private leave(waiter: Waiter): void {
-    if (waiter.entry) this.agenda.remove(waiter.entry);
+    if (waiter.entry) this.timers.remove(waiter.entry);
     this.store.giveBack(waiter.charge);
     waiter.resolve();
     if (this.lines.get(waiter.charge.key)?.delete(waiter) && waiter.entry) this.advance(waiter.charge.key);

@@ -3,9 +3,9 @@ import { silentLog, type Log } from '../util/log.js';
 import { configFromObject, parseConfig, readConfigFile } from '../config/load/load.js';
 import { identityHeadersOf } from '../config/load/resolve-identity.js';
 import { Engine } from '../engine/engine.js';
-import { openBacking } from '../stores/open.js';
+import { openBackend } from '../stores/open.js';
 import { LimitRegistry } from '../stores/registry/registry.js';
-import { Visit, type AppRequest, type AppResponse, type Host } from './app-request.js';
+import { HostedRequest, type AppRequest, type AppResponse, type Host } from './app-request.js';
 
 export interface MiddlewareOptions {
   /** For warnings, such as a missing `trusted_proxies`. A pino logger fits. By default they go to the console. */
@@ -51,13 +51,13 @@ export async function createMiddleware(
       : configFromObject(config, options);
   const registry = new LimitRegistry(systemClock, log);
   const confirm = await registry.identify(checked, typeof config === 'string' ? config : 'config');
-  const backing = await openBacking(checked, systemClock, log);
+  const backend = await openBackend(checked, systemClock, log);
   await confirm();
   const engine = new Engine(checked, {
     clock: systemClock,
-    store: backing.store,
+    store: backend.store,
     log,
-    coordinatorFor: (scope) => backing.coordinatorFor(scope),
+    coordinatorFor: (scope) => backend.coordinatorFor(scope),
   });
 
   const identityHeaders = checked.routes.flatMap((route) => identityHeadersOf(route.request_headers));
@@ -68,16 +68,16 @@ export async function createMiddleware(
       res.statusCode = status;
       res.end(body);
     };
-    new Visit(engine, req, res, { next, headers: res, send }, removals).start();
+    new HostedRequest(engine, req, res, { next, headers: res, send }, removals).start();
   };
   const fastify: Middleware['fastify'] = (request, reply, next) => {
     const send: Host['send'] = (status, body) => (reply.code(status), reply.send(body));
-    new Visit(engine, request.raw, reply.raw, { next, headers: reply, send }, removals).start();
+    new HostedRequest(engine, request.raw, reply.raw, { next, headers: reply, send }, removals).start();
   };
   const close = (): Promise<void> => {
     engine.closeAt(systemClock.now());
     registry.close();
-    return backing.close();
+    return backend.close();
   };
   return Object.assign(middleware, { fastify, close });
 }

@@ -9,7 +9,7 @@ interface Pause {
 }
 
 /** Targets that have asked for a pause. When one runs out, a single request probes before the rest follow. */
-export class Pauses {
+export class Availability {
   /** Pauses that began here, for other processes to be told of. */
   unshared: [target: string, until: number][] = [];
   private targets: readonly string[] = [];

@@ -5,29 +5,29 @@ import { MAX_WAITING, type Protection } from '../config/schema/upstreams.js';
 import type { Coordinator } from './capacity/coordinator.js';
 import { FairQueue, type Backlog, type Demand } from './queue/fair-queue.js';
 import { SLACK } from './capacity/pacer.js';
-import { parseRetryAfter, Pauses } from './availability.js';
-import { SharedSupply, type Customer } from './capacity/shared-capacity.js';
+import { parseRetryAfter, Availability } from './availability.js';
+import { SharedCapacity, type CapacityUser } from './capacity/shared-capacity.js';
 import type { Slots } from './capacity/slots.js';
-import { Supply } from './capacity/capacity.js';
+import { Capacity } from './capacity/capacity.js';
 import type { Ticket } from './queue/ticket.js';
 import { Transfers } from './queue/transfers.js';
-import { Turnstile } from './capacity/send-pacer.js';
+import { SendPacer } from './capacity/send-pacer.js';
 
 /** However short its `max_wait`, a request waits this long to hear whether a shared upstream is free. */
 const GRACE = 100;
 
 /** The count of waiting requests in the whole process, which is bounded by MAX_WAITING. */
-export interface Crowd {
+export interface WaitingCount {
   waiting: number;
 }
 
 /** Stands before one upstream: lets requests through as its pace, slots and pauses allow, and queues the rest. */
-export class Gate implements Customer {
+export class Gate implements CapacityUser {
   readonly slots: Slots;
-  readonly pauses = new Pauses();
-  readonly turnstile: Turnstile;
+  readonly pauses = new Availability();
+  readonly sendPacer: SendPacer;
   private readonly queue = new FairQueue();
-  private readonly supply: Supply;
+  private readonly capacity: Capacity;
   private readonly transfers = new Transfers(() => this.slots.limit);
   private readonly wakeUp: Deadline;
   private settings!: Protection;
@@ -39,12 +39,12 @@ export class Gate implements Customer {
     upstream: string,
     readonly coordinator: Coordinator | undefined,
     private readonly clock: Clock,
-    private readonly crowd: Crowd,
+    private readonly crowd: WaitingCount,
   ) {
-    this.supply = coordinator ? new SharedSupply(upstream, coordinator, this, clock) : new Supply();
-    this.slots = this.supply.slots;
+    this.capacity = coordinator ? new SharedCapacity(upstream, coordinator, this, clock) : new Capacity();
+    this.slots = this.capacity.slots;
     this.wakeUp = new Deadline(clock, () => this.grantWaiting());
-    this.turnstile = new Turnstile(clock, () => this.grantWaiting());
+    this.sendPacer = new SendPacer(clock, () => this.grantWaiting());
   }
 
   get waiting(): number {
@@ -54,10 +54,10 @@ export class Gate implements Customer {
   /** New figures apply at once; the queue, the slots in use and the pace carry over. */
   configure(settings: Protection, targets: readonly string[], isUp: (target: string) => boolean): void {
     this.settings = settings;
-    this.supply.configure(settings, this.clock.now());
+    this.capacity.configure(settings, this.clock.now());
     this.pauses.configure(targets, isUp);
-    this.turnstile.pacer.configure(settings, this.clock.now());
-    this.turnstile.advance();
+    this.sendPacer.pacer.configure(settings, this.clock.now());
+    this.sendPacer.advance();
   }
 
   /** Grants, queues or refuses a new ticket. */
@@ -66,7 +66,7 @@ export class Gate implements Customer {
     if (this.queue.size === 0 && this.isOpen(now) && !this.transfers.blocks(ticket)) {
       this.queue.record(ticket, now);
       this.grant(ticket, now, 0);
-      return this.supply.update();
+      return this.capacity.update();
     }
     const obstacle = this.obstacleTo(ticket);
     if (obstacle) return this.refuse(ticket, obstacle);
@@ -117,18 +117,18 @@ export class Gate implements Customer {
   }
 
   countRetry(ticket: Ticket): void {
-    this.supply.owe(ticket.cost, this.clock.now());
+    this.capacity.owe(ticket.cost, this.clock.now());
   }
 
   demand(): Demand | undefined {
     return this.pauses.opensAt <= this.clock.now() + INSTANT ? this.queue.demand() : undefined;
   }
 
-  supplyChanged(): void {
+  capacityChanged(): void {
     this.grantWaiting();
     // Requests that awaited only an answer were let in beyond the queue's length.
     while (this.queue.size > 0 && this.waiting > this.room) this.refuse(this.queue.weakest()!, 'queue_full');
-    this.supply.update();
+    this.capacity.update();
   }
 
   /** From now on, the client's speed decides how long this ticket holds its slot. */
@@ -160,7 +160,7 @@ export class Gate implements Customer {
   }
 
   private get room(): number {
-    return this.supply.isUndecided ? Infinity : this.settings.queue + this.supply.promised;
+    return this.capacity.isUndecided ? Infinity : this.settings.queue + this.capacity.promised;
   }
 
   private get isFull(): boolean {
@@ -168,7 +168,7 @@ export class Gate implements Customer {
   }
 
   private get opensAt(): number {
-    return this.turnstile.isCrowded ? Infinity : Math.max(this.supply.opensAt, this.pauses.opensAt);
+    return this.sendPacer.isCrowded ? Infinity : Math.max(this.capacity.opensAt, this.pauses.opensAt);
   }
 
   private isOpen(now: number): boolean {
@@ -178,7 +178,7 @@ export class Gate implements Customer {
   private obstacleTo(ticket: Ticket): ProblemCode | undefined {
     const now = this.clock.now();
     const wait = this.waitFor(this.queue.ahead(ticket, now), now);
-    if (wait > ticket.maxWait + INSTANT || (ticket.maxWait === 0 && !this.supply.isUndecided))
+    if (wait > ticket.maxWait + INSTANT || (ticket.maxWait === 0 && !this.capacity.isUndecided))
       return this.lateness(now);
     if (now + wait > this.closesAt) return 'shutting_down';
     if (!this.isFull) return undefined;
@@ -190,7 +190,7 @@ export class Gate implements Customer {
   private waitFor({ requests, cost }: Backlog, now: number, less = 0): number {
     const { opensAt } = this.pauses;
     const start = opensAt === Infinity ? now : Math.max(now, opensAt);
-    return start - now + this.supply.waitFor({ requests: requests - less, cost: cost - less }, start);
+    return start - now + this.capacity.waitFor({ requests: requests - less, cost: cost - less }, start);
   }
 
   private lateness(now: number): ProblemCode {
@@ -202,7 +202,7 @@ export class Gate implements Customer {
     // Its turn may fall at this very moment.
     this.grantWaiting();
     if (ticket.state !== 'waiting' && ticket.state !== 'parked') return;
-    if (this.supply.isUndecided && this.demand() && this.clock.now() < ticket.graceUntil) {
+    if (this.capacity.isUndecided && this.demand() && this.clock.now() < ticket.graceUntil) {
       ticket.expiry = this.clock.after(1, () => this.expire(ticket));
       return;
     }
@@ -236,7 +236,7 @@ export class Gate implements Customer {
   private grant(ticket: Ticket, now: number, slack: number): void {
     ticket.state = 'holding';
     ticket.grantedAt = now;
-    ticket.load = this.supply.take(ticket.cost, now, slack);
+    ticket.load = this.capacity.take(ticket.cost, now, slack);
     ticket.probes = this.pauses.claimProbe(now + INSTANT);
     if (ticket.transfer) this.transfers.begin(ticket);
     ticket.holder.granted();
@@ -252,7 +252,7 @@ export class Gate implements Customer {
       this.isGranting = false;
     }
     this.scheduleWakeUp();
-    this.supply.update();
+    this.capacity.update();
   }
 
   private scheduleWakeUp(): void {

@@ -2,11 +2,11 @@ import type { ServerResponse } from 'node:http';
 import { messageOf } from '../util/errors.js';
 import type { RawHeaders } from '../http/headers.js';
 import { PROBLEMS, type ProblemCode } from '../http/problems.js';
-import { answerTo, type Answer, type Refusal } from '../engine/local-reply.js';
-import type { Driver } from '../engine/frontend.js';
-import type { Passage } from '../engine/request-context.js';
+import { localReplyTo, type LocalReply, type Refusal } from '../engine/local-reply.js';
+import type { Frontend } from '../engine/frontend.js';
+import type { RequestContext } from '../engine/request-context.js';
 import type { Routed } from '../keys/keys.js';
-import { Call, type ReplySink } from '../upstream/upstream-request.js';
+import { UpstreamRequest, type ReplySink } from '../upstream/upstream-request.js';
 import type { ReplyHead } from '../upstream/reply-headers.js';
 import { headersForUpstream } from '../upstream/request-headers.js';
 import { mapLocations } from '../upstream/rewrite.js';
@@ -14,7 +14,7 @@ import type { Target } from '../upstream/targets/target.js';
 import { ORDINARY_HEAD } from '../downstream/buffers.js';
 import type { ClientConnection } from '../downstream/http1/client-connection.js';
 import type { Incoming } from '../downstream/http1/incoming.js';
-import { ReplyBody, type ReplyBodyHooks } from '../downstream/reply-buffer.js';
+import { ReplyBuffer, type ReplyBufferHooks } from '../downstream/reply-buffer.js';
 import { Reply, type ReplyHooks } from '../downstream/http1/reply.js';
 import { RequestBody } from '../downstream/request-body.js';
 import { requestId } from './request-id.js';
@@ -25,12 +25,12 @@ export type Opening = 'plain' | 'expects continue' | 'expects other' | 'websocke
 export const MAX_HEADERS = 1000;
 
 /** The client's side of one request: it drives the engine, then carries the reply back. */
-export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
-  private readonly passage: Passage;
+export class Exchange implements Frontend, ReplySink, ReplyHooks, ReplyBufferHooks {
+  private readonly context: RequestContext;
   private readonly id: string;
   private readonly startedAt: number;
   private requestBody: RequestBody | undefined;
-  private call: Call | undefined;
+  private call: UpstreamRequest | undefined;
   private upstreamHead: ReplyHead | undefined;
   private reply: Reply | undefined;
   private code: ProblemCode | undefined;
@@ -49,7 +49,7 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
     this.id = requestId(req.headers['x-request-id']);
     const { peer, scheme } = connection;
     const head = { method: req.method!, url: req.url!, headers: req.rawHeaders, peer, scheme };
-    this.passage = services.engine.passage(head, this);
+    this.context = services.engine.context(head, this);
   }
 
   get isStream(): boolean {
@@ -58,13 +58,13 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
 
   /** @param headSize the memory that the request's head takes */
   start(headSize: number): void {
-    const { req, passage } = this;
+    const { req, context } = this;
     this.connection.begin(this);
     this.res.on('close', () => this.finish());
     const code = this.obstacle(headSize);
-    if (code) passage.refuse(refusalFor(code));
-    else if (req.method === 'OPTIONS' && req.url === '*') passage.respond({ status: 204, headers: [], body: '' });
-    else passage.start();
+    if (code) context.refuse(refusalFor(code));
+    else if (req.method === 'OPTIONS' && req.url === '*') context.respond({ status: 204, headers: [], body: '' });
+    else context.start();
   }
 
   /** What stands against a request, whatever its route. */
@@ -88,14 +88,14 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
     if (via?.includes(services.name)) return 'loop_detected';
     if (headSize <= ORDINARY_HEAD) return undefined;
     this.heldHeadBytes = headSize;
-    return services.buffers.hold(this.passage.ip, headSize) ? undefined : 'buffers_full';
+    return services.buffers.hold(this.context.ip, headSize) ? undefined : 'buffers_full';
   }
 
   gatherBody(bytes: number): boolean {
     const { req } = this;
     const length = req.bodyLength;
     if (length === 0) return true;
-    this.requestBody = new RequestBody(req, length, this.passage, this.services, (code) => this.reject(code));
+    this.requestBody = new RequestBody(req, length, this.context, this.services, (code) => this.reject(code));
     return this.requestBody.gather(bytes);
   }
 
@@ -104,19 +104,19 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   }
 
   forward(): void {
-    const { passage, services, connection } = this;
-    const headers = headersForUpstream(passage, this.id, `${this.req.httpVersion} ${services.name}`);
+    const { context, services, connection } = this;
+    const headers = headersForUpstream(context, this.id, `${this.req.httpVersion} ${services.name}`);
     const order = {
       headers,
       body: this.requestBody,
       bound: connection.bound,
       tunnel: this.opening === 'websocket' ? connection.socket : undefined,
     };
-    this.call = new Call(passage, services.pools.of(passage.route!.upstream), order, this, services.clock);
+    this.call = new UpstreamRequest(context, services.pools.of(context.route!.upstream), order, this, services.clock);
     this.call.start();
   }
 
-  answer(answer: Answer): void {
+  answer(answer: LocalReply): void {
     this.requestBody?.release();
     // A client that was never asked for its body may or may not send it, so nothing can follow on this connection.
     if (this.opening.startsWith('expects') && this.req.bodyLength !== 0 && !this.req.complete)
@@ -131,7 +131,7 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
     if (head.hasLocation) this.mapLocations(headers, target);
     this.completeHeaders(headers);
     if (status === 101) return;
-    const isVetted = !this.passage.route!.upstream.lenient;
+    const isVetted = !this.context.route!.upstream.lenient;
     this.reply = new Reply(this.res, this.connection, this, status, reason, headers, length, isVetted);
   }
 
@@ -149,11 +149,11 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
     this.code = code;
     this.cause = cause;
     if (this.upstreamHead) this.cut();
-    else this.answer(answerTo(refusalFor(code)));
+    else this.answer(localReplyTo(refusalFor(code)));
   }
 
-  openBody(): ReplyBody {
-    return new ReplyBody(this.res, this.passage, this.services, this);
+  openBody(): ReplyBuffer {
+    return new ReplyBuffer(this.res, this.context, this.services, this);
   }
 
   headRejected(error: unknown): void {
@@ -198,15 +198,15 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   /** Ends the request for something that its client did, wherever it has got to. */
   private reject(code: ProblemCode): void {
     if (code === 'request_timeout') this.res.shouldKeepAlive = false;
-    if (!this.passage.decision) return this.passage.refuse(refusalFor(code));
+    if (!this.context.decision) return this.context.refuse(refusalFor(code));
     this.call?.abort();
     this.failed(code, undefined);
   }
 
   private completeHeaders(headers: RawHeaders): void {
-    const { passage, req, res } = this;
+    const { context, req, res } = this;
     headers.push('X-Request-Id', this.id);
-    passage.addReplyHeaders(headers, (this.code ?? passage.refusal) !== undefined);
+    context.addReplyHeaders(headers, (this.code ?? context.refusal) !== undefined);
     if (this.services.isClosing) res.shouldKeepAlive = false;
     if (req.complete || res.shouldKeepAlive) return;
     // Closing with a body unread would reset the connection, and the client might never see this reply.
@@ -215,10 +215,10 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   }
 
   private mapLocations(headers: RawHeaders, target: Target): void {
-    const { request } = this.passage;
+    const { request } = this.context;
     const claimed = (name: string): string | undefined =>
       request.origin.isTrusted ? request.header(name)?.split(',')[0]!.trim() : undefined;
-    mapLocations(headers, this.passage as Routed, {
+    mapLocations(headers, this.context as Routed, {
       target: target.address,
       host: target.hostFor(request.authority),
       scheme: claimed('x-forwarded-proto') ?? this.connection.scheme,
@@ -236,28 +236,28 @@ export class Exchange implements Driver, ReplySink, ReplyHooks, ReplyBodyHooks {
   }
 
   private finish(): void {
-    const { passage, call, res, reply, upstreamHead } = this;
-    passage.clientFinished();
+    const { context, call, res, reply, upstreamHead } = this;
+    context.clientFinished();
     call?.clientLeft();
     if (!call) this.requestBody?.release();
     reply?.release();
-    this.services.buffers.release(passage.ip, this.heldHeadBytes);
+    this.services.buffers.release(context.ip, this.heldHeadBytes);
     const now = this.services.clock.now();
     this.connection.end(this, this.req, now);
     const wasAnswered = res.writableFinished || this.code !== undefined || upstreamHead?.status === 101;
     this.services.finished({
-      passage,
+      context,
       id: this.id,
       status: wasAnswered ? (reply ?? upstreamHead)!.status : 499,
       bytes: reply?.bytes ?? 0,
       duration: now - this.startedAt,
       target: call?.target?.address.url,
       upstreamTime: call?.duration,
-      code: this.code ?? passage.refusal?.code,
+      code: this.code ?? context.refusal?.code,
       cause:
         this.cause ??
-        passage.refusal?.cause ??
-        (passage.route?.auth === 'required' ? passage.doubt?.reason : undefined),
+        context.refusal?.cause ??
+        (context.route?.auth === 'required' ? context.authFailure?.reason : undefined),
     });
   }
 }

@@ -2,9 +2,9 @@ import { Failure } from '../util/errors.js';
 import { printable } from '../util/text.js';
 import { TopKeys } from '../util/collections/top-keys.js';
 import type { Config } from '../config/model.js';
-import type { Passage } from '../engine/request-context.js';
+import type { RequestContext } from '../engine/request-context.js';
 import type { Logs } from './logs.js';
-import { Rehearsal, type Assumptions } from './simulation.js';
+import { Simulation, type Assumptions } from './simulation.js';
 import { clientsOf, outcomeOf, reportOf, type Report } from './report.js';
 import { TRACKED_CLIENTS } from './tally.js';
 
@@ -20,22 +20,22 @@ class Difference {
   readonly clients = new TopKeys(TRACKED_CLIENTS);
 
   /** Two listeners, for one request under the new config and under the old. Either may be called first. */
-  watch(): [(passage: Passage) => void, (passage: Passage) => void] {
-    let [now, before]: (Passage | undefined)[] = [];
+  watch(): [(context: RequestContext) => void, (context: RequestContext) => void] {
+    let [now, before]: (RequestContext | undefined)[] = [];
     const compare = (): void => {
       if (!now || !before || !now.refusal === !before.refusal) return;
       if (before.refusal) return void this.noLongerRefused++;
       this.newlyRefused++;
       this.clients.add(now.client);
     };
-    return [(passage) => ((now = passage), compare()), (passage) => ((before = passage), compare())];
+    return [(context) => ((now = context), compare()), (context) => ((before = context), compare())];
   }
 }
 
 /** @throws Failure if a log cannot be read, or holds no request */
 export async function replay(config: Config, logs: Logs, options: ReplayOptions): Promise<Report> {
-  const rehearsal = new Rehearsal(config, options);
-  const former = options.against && new Rehearsal(options.against, options);
+  const simulation = new Simulation(config, options);
+  const former = options.against && new Simulation(options.against, options);
   const difference = new Difference();
   const span: [number, number] = [Infinity, -Infinity];
   await logs.forEach(
@@ -43,16 +43,16 @@ export async function replay(config: Config, logs: Logs, options: ReplayOptions)
       span[0] = Math.min(span[0], entry.time);
       span[1] = Math.max(span[1], entry.time);
       const listeners = former && difference.watch();
-      rehearsal.play(entry, listeners?.[0]);
+      simulation.play(entry, listeners?.[0]);
       former?.play(entry, listeners![1]);
     },
-    () => options.onProgress?.(rehearsal.tally.total.requests),
+    () => options.onProgress?.(simulation.tally.total.requests),
   );
-  if (rehearsal.start === undefined) throw nothingToReplay(logs);
-  rehearsal.finish();
+  if (simulation.start === undefined) throw nothingToReplay(logs);
+  simulation.finish();
   former?.finish();
 
-  const report = reportOf(rehearsal, logs, span, options);
+  const report = reportOf(simulation, logs, span, options);
   const { newlyRefused: newly_refused, noLongerRefused: no_longer_refused, clients } = difference;
   if (former)
     report.against = { ...outcomeOf(former), newly_refused, no_longer_refused, most_newly_refused: clientsOf(clients) };

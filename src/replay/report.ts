@@ -5,7 +5,7 @@ import type { Config } from '../config/model.js';
 import { valueEntries } from '../routing/conditions.js';
 import type { Logs, Skipped } from './logs.js';
 import type { Bin, Counts, Waits } from './measures.js';
-import type { Assumptions, Rehearsal } from './simulation.js';
+import type { Assumptions, Simulation } from './simulation.js';
 
 const SHOWN_CLIENTS = 10;
 const LOGGED_HEADERS = ['host', 'referer', 'user-agent', 'x-forwarded-for'];
@@ -53,7 +53,7 @@ export interface Report extends Outcome {
 export const clientsOf = (keys: TopKeys): ClientCount[] =>
   keys.top(SHOWN_CLIENTS).map(([client, count]) => ({ client, count }));
 
-export function outcomeOf({ tally }: Rehearsal): Outcome {
+export function outcomeOf({ tally }: Simulation): Outcome {
   const isUsed = ({ requests }: Counts): boolean => requests > 0;
   return {
     ...tally.total,
@@ -82,14 +82,14 @@ export function outcomeOf({ tally }: Rehearsal): Outcome {
 }
 
 export function reportOf(
-  rehearsal: Rehearsal,
+  simulation: Simulation,
   logs: Logs,
   span: [from: number, to: number],
   assumptions: Assumptions,
 ): Report {
   const unreadable = [...logs.skipped.values()];
-  const { bins, width } = rehearsal.tally.timeline;
-  const { requests, forwarded, delayed, refused, ...details } = outcomeOf(rehearsal);
+  const { bins, width } = simulation.tally.timeline;
+  const { requests, forwarded, delayed, refused, ...details } = outcomeOf(simulation);
   return {
     requests,
     forwarded,
@@ -100,8 +100,8 @@ export function reportOf(
     to: new Date(span[1]).toISOString(),
     ...details,
     unreadable,
-    notes: [...notesOnLog(logs), ...notesOnConfig(rehearsal, assumptions)],
-    timeline: { start: rehearsal.start! / SECOND, step_s: width / SECOND, bins },
+    notes: [...notesOnLog(logs), ...notesOnConfig(simulation, assumptions)],
+    timeline: { start: simulation.start! / SECOND, step_s: width / SECOND, bins },
   };
 }
 
@@ -112,7 +112,7 @@ function* notesOnLog({ late, jumps }: Logs): Generator<string> {
 }
 
 /** What the log could not tell the engine, so that nobody takes a gap for a result. */
-function* notesOnConfig({ config, tally, timed }: Rehearsal, { serviceTime, host }: Assumptions): Generator<string> {
+function* notesOnConfig({ config, tally, timed }: Simulation, { serviceTime, host }: Assumptions): Generator<string> {
   for (const [{ name, key, if_missing }, { offered, keyless }] of tally.limits) {
     if (keyless === 0) continue;
     const fate = { ip: 'counted by address', skip: 'not counted', refuse: 'refused' }[if_missing];

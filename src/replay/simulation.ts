@@ -3,8 +3,8 @@ import { DAY, SECOND } from '../util/units.js';
 import { VirtualClock } from '../util/time/virtual-clock.js';
 import type { Config } from '../config/model.js';
 import { Engine } from '../engine/engine.js';
-import type { Driver } from '../engine/frontend.js';
-import type { Passage } from '../engine/request-context.js';
+import type { Frontend } from '../engine/frontend.js';
+import type { RequestContext } from '../engine/request-context.js';
 import { IpAddress } from '../http/address.js';
 import { MemoryStore } from '../stores/memory/store.js';
 import type { Entry } from './entry.js';
@@ -18,7 +18,7 @@ export interface Assumptions {
 }
 
 /** The real engine on a virtual clock, with a log for its clients and a stopwatch for its upstreams. */
-export class Rehearsal {
+export class Simulation {
   readonly tally: Tally;
   readonly clock = new VirtualClock();
   /** The wall time at which the virtual clock read 0. */
@@ -40,7 +40,7 @@ export class Rehearsal {
   }
 
   /** @param onDecided is called once, when the request is forwarded or refused */
-  play(entry: Entry, onDecided?: (passage: Passage) => void): void {
+  play(entry: Entry, onDecided?: (context: RequestContext) => void): void {
     this.advanceTo(entry.time);
     const { address, method, url, consumer } = entry;
     const { host } = this.assumptions;
@@ -49,10 +49,10 @@ export class Rehearsal {
     const identity = consumer
       ? { consumer, tier: entry.tier ?? this.config.consumers.get(consumer)?.tier, claims: undefined }
       : undefined;
-    const driver = new Replayed(this, entry.status, this.serviceTimeOf(entry), onDecided);
-    driver.passage = this.engine.passage({ method, url, headers, peer, scheme: 'http', identity }, driver);
-    this.tally.arrived(driver.passage, this.clock.now());
-    driver.passage.start();
+    const frontend = new Replayed(this, entry.status, this.serviceTimeOf(entry), onDecided);
+    frontend.context = this.engine.context({ method, url, headers, peer, scheme: 'http', identity }, frontend);
+    this.tally.arrived(frontend.context, this.clock.now());
+    frontend.context.start();
   }
 
   /** Lets those who still wait have their turn. */
@@ -74,14 +74,14 @@ export class Rehearsal {
   }
 }
 
-class Replayed implements Driver {
-  passage!: Passage;
+class Replayed implements Frontend {
+  context!: RequestContext;
 
   constructor(
-    private readonly rehearsal: Rehearsal,
+    private readonly simulation: Simulation,
     private readonly status: number,
     private readonly serviceTime: number,
-    private readonly onDecided: ((passage: Passage) => void) | undefined,
+    private readonly onDecided: ((context: RequestContext) => void) | undefined,
   ) {}
 
   gatherBody(): boolean {
@@ -93,23 +93,23 @@ class Replayed implements Driver {
   abort(): void {}
 
   forward(): void {
-    const { passage } = this;
-    const { tally, clock } = this.rehearsal;
-    const upstream = tally.forwarded(passage, clock.now());
-    this.onDecided?.(passage);
+    const { context } = this;
+    const { tally, clock } = this.simulation;
+    const upstream = tally.forwarded(context, clock.now());
+    this.onDecided?.(context);
     const reply = (): void => {
       upstream.inProgress--;
-      passage.upstreamReplied('', this.status, []);
-      passage.upstreamFinished();
-      passage.clientFinished();
+      context.upstreamReplied('', this.status, []);
+      context.upstreamFinished();
+      context.clientFinished();
     };
     if (this.serviceTime > 0) clock.after(this.serviceTime, reply);
     else reply();
   }
 
   answer(): void {
-    this.rehearsal.tally.refused(this.passage, this.rehearsal.clock.now());
-    this.onDecided?.(this.passage);
-    this.passage.clientFinished();
+    this.simulation.tally.refused(this.context, this.simulation.clock.now());
+    this.onDecided?.(this.context);
+    this.context.clientFinished();
   }
 }

@@ -1,6 +1,6 @@
 import { TopKeys } from '../util/collections/top-keys.js';
 import type { Config, Limit, Route, Upstream } from '../config/model.js';
-import type { Passage } from '../engine/request-context.js';
+import type { RequestContext } from '../engine/request-context.js';
 import { valueOf, type Routed } from '../keys/keys.js';
 import { NO_ROUTE } from '../telemetry/traffic.js';
 import { noCounts, Peak, Timeline, Waits, type Counts } from './measures.js';
@@ -45,7 +45,7 @@ export class Tally {
     this.upstreams = new Map(upstreams.map((upstream) => [upstream, new UpstreamTally()]));
   }
 
-  arrived({ route }: Passage, now: number): void {
+  arrived({ route }: RequestContext, now: number): void {
     if (!route) return;
     this.upstreams.get(route.upstream)!.before.add(now);
     const bin = this.timeline.at(now);
@@ -53,29 +53,29 @@ export class Tally {
   }
 
   /** Returns the upstream's tally, whose `inProgress` the caller must lower again. */
-  forwarded(passage: Passage, now: number): UpstreamTally {
-    const upstream = this.upstreams.get(passage.route!.upstream)!;
+  forwarded(context: RequestContext, now: number): UpstreamTally {
+    const upstream = this.upstreams.get(context.route!.upstream)!;
     upstream.after.add(now);
     upstream.mostInProgress = Math.max(upstream.mostInProgress, ++upstream.inProgress);
     const bin = this.timeline.at(now);
     bin.peak_after = Math.max(bin.peak_after, this.after.add(now));
-    if (passage.waited > 0) {
-      this.waits.add(passage.waited);
-      this.delayedClients.add(passage.client);
+    if (context.waited > 0) {
+      this.waits.add(context.waited);
+      this.delayedClients.add(context.client);
     }
-    this.count(passage, now);
+    this.count(context, now);
     return upstream;
   }
 
-  refused(passage: Passage, now: number): void {
-    const { code } = passage.refusal!;
+  refused(context: RequestContext, now: number): void {
+    const { code } = context.refusal!;
     this.refusals.set(code, (this.refusals.get(code) ?? 0) + 1);
-    this.refusedClients.add(passage.client);
-    this.count(passage, now);
+    this.refusedClients.add(context.client);
+    this.count(context, now);
   }
 
-  private count(passage: Passage, now: number): void {
-    const { route, refusal, waited, bill } = passage;
+  private count(context: RequestContext, now: number): void {
+    const { route, refusal, waited, charges } = context;
     const isDelayed = !refusal && waited > 0;
     const add = (counts: Omit<Counts, 'requests'>): void => {
       counts[refusal ? 'refused' : 'forwarded']++;
@@ -87,18 +87,18 @@ export class Tally {
       add(counts);
     }
     add(this.timeline.at(now));
-    for (const { limit, fits, wait } of bill) {
+    for (const { limit, fits, wait } of charges) {
       const counts = this.limits.get(limit)!;
       counts.requests++;
       if (!refusal) counts.forwarded++;
-      if (!fits) counts.refused += Number(!limit.dry_run || passage.decision !== 'limited');
+      if (!fits) counts.refused += Number(!limit.dry_run || context.decision !== 'limited');
       else if (wait > 0 && !refusal) counts.delayed++;
     }
-    if (passage.dryRunRefusals.length > 0) this.dryRunClients.add(passage.client);
+    if (context.dryRunRefusals.length > 0) this.dryRunClients.add(context.client);
     for (const limit of route?.limits ?? []) {
       const counts = this.limits.get(limit)!;
       counts.offered++;
-      if (limit.key.some((part) => !ALWAYS_LOGGED.includes(part.source) && !valueOf(part, passage as Routed)))
+      if (limit.key.some((part) => !ALWAYS_LOGGED.includes(part.source) && !valueOf(part, context as Routed)))
         counts.keyless++;
     }
   }

@@ -3,7 +3,7 @@ import { Candidate } from './candidates.js';
 import { allowsMethod, compileEntries } from './conditions.js';
 import type { Request } from './request.js';
 
-export interface Rival {
+export interface ShadowedRoute {
   route: string;
   why: string;
 }
@@ -18,7 +18,11 @@ const TIE_BREAKS = [
 ];
 
 /** Why each other route whose path fits the request does not get it. The router has chosen; this only puts it in words. */
-export function rivalsOf(routes: readonly Route[], request: Request, winner: Candidate | undefined): Rival[] {
+export function shadowedRoutes(
+  routes: readonly Route[],
+  request: Request,
+  winner: Candidate | undefined,
+): ShadowedRoute[] {
   return routes.flatMap((route, fileOrder) => {
     const candidates = (route.when ?? [undefined]).map((clause) => new Candidate(route, clause, fileOrder));
     if (route === winner?.route || !candidates[0]!.pattern.matches(request)) return [];

@@ -5,7 +5,7 @@ import { SECOND } from '../util/units.js';
 import type { Config } from '../config/model.js';
 import { inquire, type Balance, type Inquiry } from '../engine/balances.js';
 import { Engine } from '../engine/engine.js';
-import type { Backing } from '../stores/backend.js';
+import type { StateBackend } from '../stores/backend.js';
 import { AccessLog } from '../telemetry/access-log.js';
 import type { EventLog } from '../telemetry/event-log.js';
 import type { ConnectionRefusal, RequestRecord } from '../telemetry/record.js';
@@ -40,7 +40,7 @@ export class Gateway implements Services, Runner {
 
   constructor(
     config: Config,
-    private readonly backing: Backing,
+    private readonly backend: StateBackend,
     readonly log: EventLog,
     readonly name: string,
   ) {
@@ -51,9 +51,9 @@ export class Gateway implements Services, Runner {
     this.connections = new Connections(bounds, this);
     this.engine = new Engine(config, {
       clock: this.clock,
-      store: backing.store,
+      store: backend.store,
       log,
-      coordinatorFor: (scope) => backing.coordinatorFor(scope),
+      coordinatorFor: (scope) => backend.coordinatorFor(scope),
       isTargetUp: (upstream, url) => this.pools.byName.get(upstream)?.find(url)?.health.isUp ?? true,
     });
     this.pools = new Pools({ clock: this.clock, log, isAlone: config.workers === 1 && !config.redis });
@@ -70,7 +70,7 @@ export class Gateway implements Services, Runner {
 
   async configure(config: Config): Promise<void> {
     // Whatever can fail comes before anything is changed.
-    await this.backing.prepare(config);
+    await this.backend.prepare(config);
     const former = this.accessLog;
     if (config.access_log !== (former?.destination ?? false)) {
       this.accessLog = config.access_log ? new AccessLog(config.access_log) : undefined;
@@ -111,7 +111,7 @@ export class Gateway implements Services, Runner {
     return Promise.resolve({
       traffic: this.traffic.snapshot(),
       upstreams: mapValues(this.pools.byName, (pool) => this.stateOf(pool)),
-      backing: this.backing.state(),
+      backend: this.backend.state(),
       connections: this.connections.open.size,
       connectionProblems: Object.fromEntries(this.connectionProblems),
       waiting: this.engine.crowd.waiting,
@@ -141,7 +141,7 @@ export class Gateway implements Services, Runner {
     while (open.size > 0) await sleep(1);
     this.pools.configure([]);
     this.connections.close();
-    await this.backing.close().finally(() => this.accessLog?.sink.close());
+    await this.backend.close().finally(() => this.accessLog?.sink.close());
     return cut;
   }
 

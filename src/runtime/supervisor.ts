@@ -3,7 +3,7 @@ import { every, systemClock, type Timer } from '../util/time/clock.js';
 import { Failure, InputError, messageOf } from '../util/errors.js';
 import type { Log } from '../util/log.js';
 import { listed } from '../util/text.js';
-import { ConfigError, formatComplaint } from '../config/diagnostics/diagnostics.js';
+import { ConfigError, formatDiagnostic } from '../config/diagnostics/diagnostics.js';
 import { needingRestart, withFixedSettings } from '../config/fixed.js';
 import { parseConfig, warningsIn, type ConfigText, type LoadedConfig, type ParseOptions } from '../config/load/load.js';
 import type { Config } from '../config/model.js';
@@ -162,7 +162,7 @@ export class Supervisor {
     this.watcher.add(loaded.config.files);
     Object.assign(this.state, { source: loaded.source, version: loaded.version, loadedAt: Date.now() });
     for (const warning of isNew ? warningsIn(loaded).slice(0, MOST_WARNINGS) : []) {
-      this.log.warn({}, formatComplaint(loaded.source, warning));
+      this.log.warn({}, formatDiagnostic(loaded.source, warning));
     }
   }
 

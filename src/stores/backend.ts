@@ -4,7 +4,7 @@ import type { Store } from '../limits/store.js';
 import type { TableUsage } from './memory/store.js';
 import type { Standby } from './standby.js';
 
-export interface BackingState {
+export interface BackendState {
   tables: Record<string, TableUsage>;
   /** Undefined when no quota is kept on disk. */
   quotasAreSaved?: boolean;
@@ -21,18 +21,18 @@ export interface BackingState {
 }
 
 /** All that stands behind an engine: where its counters live, and what keeps them. */
-export interface Backing {
+export interface StateBackend {
   readonly store: Store;
   /** Undefined if a `protect` of this scope is this process's alone. */
   coordinatorFor(scope: Scope): Coordinator | undefined;
   /** Gets ready for a config, before any request is decided under it. @throws Failure */
   prepare(config: Config): Promise<void>;
-  state(): BackingState;
+  state(): BackendState;
   /** @throws Failure if counts are left unsaved */
   close(): Promise<void>;
 }
 
 /** One instance's own: in this process, or for a worker, in the primary. */
-export interface InstanceBacking extends Backing {
+export interface InstanceBackend extends StateBackend {
   readonly standby: Standby;
 }

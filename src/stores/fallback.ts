@@ -4,7 +4,7 @@ import type { RedisConfig } from '../config/model.js';
 import { scaleRule } from '../config/rules.js';
 import { Charge, undo } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
-import type { InstanceBacking } from './backend.js';
+import type { InstanceBackend } from './backend.js';
 import { isWorthKeeping, standInLimit } from './standby.js';
 
 /** Traffic is never spread quite evenly, so each instance allows this much more than its share. */
@@ -13,7 +13,7 @@ const HEADROOM = 1.2;
 const COMMON = ['global', 'route', 'host', 'method', 'path'];
 
 /** What a FallbackStore needs to know of the shared store, and to tell it. */
-export interface Standing {
+export interface BackendStatus {
   isUp(): boolean;
   /** This instance's part of the fleet. */
   share(): number;
@@ -31,9 +31,9 @@ export class FallbackStore implements Store {
 
   constructor(
     private readonly shared: Store,
-    private readonly own: Pick<InstanceBacking, 'store' | 'standby'>,
+    private readonly own: Pick<InstanceBackend, 'store' | 'standby'>,
     private readonly onFailure: RedisConfig['on_failure'],
-    private readonly standing: Standing,
+    private readonly status: BackendStatus,
   ) {}
 
   take(charges: readonly Charge[]): MaybePromise<boolean> {
@@ -50,7 +50,7 @@ export class FallbackStore implements Store {
 
   async inspect(charge: Charge, reset: boolean): Promise<void> {
     await this.shared.inspect(charge, reset);
-    if (reset) await this.standing.announceReset(charge);
+    if (reset) await this.status.announceReset(charge);
   }
 
   /** The shared store has answered `charge`. */
@@ -76,7 +76,7 @@ export class FallbackStore implements Store {
   }
 
   private decide(how: 'take' | 'peek', charges: readonly Charge[]): MaybePromise<boolean> {
-    if (!this.standing.isUp()) return this.decideAlone(how, charges);
+    if (!this.status.isUp()) return this.decideAlone(how, charges);
     const admitted = this.shared[how](charges);
     return typeof admitted === 'boolean' ? admitted : admitted.catch(() => this.decideAlone(how, charges));
   }
@@ -100,7 +100,7 @@ export class FallbackStore implements Store {
     // With `allow`, counting goes on against no bound, so that what is spent can still be added back.
     if (this.onFailure === 'allow') return new Charge(own, scaleRule(rule, 1e15 / rule.capacity), key, cost);
     const isCommon = limit.key.every(({ source }) => COMMON.includes(source));
-    const factor = isCommon ? Math.min(1, this.standing.share() * HEADROOM) : 1;
+    const factor = isCommon ? Math.min(1, this.status.share() * HEADROOM) : 1;
     return new Charge(own, scaleRule(rule, factor, rule.kind === 'concurrency' ? 1 : cost), key, cost);
   }
 

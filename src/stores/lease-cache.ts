@@ -11,19 +11,19 @@ const REMEMBER_FOR = SECOND;
 const BUSY = 8;
 
 /** Tokens that have been paid for and not yet spent. */
-interface Fund {
+interface Lease {
   receipt: Charge;
   left: number;
   until: number;
 }
 
 /** What this process holds and knows of one remote counter. */
-export class Purse {
+export class LeaseCache {
   /** Requests waiting for the answer to the call that is out, if one is. */
   followers: { cost: number; retry: () => void }[] | undefined;
   /** The cost of those that have yet to retry, while they do. */
   backlog = 0;
-  private funds: Fund[] = [];
+  private leases: Lease[] = [];
   private answer: Charge | undefined;
   private answeredAt = 0;
   private demand = 0;
@@ -40,25 +40,25 @@ export class Purse {
   }
 
   /** The fund that can pay `charge`, if any. */
-  fundFor({ cost }: Charge, now: number): Fund | undefined {
-    for (const fund of this.funds) if (fund.left >= cost && now < fund.until) return fund;
+  leaseFor({ cost }: Charge, now: number): Lease | undefined {
+    for (const lease of this.leases) if (lease.left >= cost && now < lease.until) return lease;
     return undefined;
   }
 
-  pay(charge: Charge, fund: Fund): void {
-    fund.left -= charge.cost;
-    this.answerFrom(fund, charge);
+  pay(charge: Charge, lease: Lease): void {
+    lease.left -= charge.cost;
+    this.answerFrom(lease, charge);
     charge.paid = true;
     charge.undo = () => {
-      if (this.funds.includes(fund)) fund.left += charge.cost;
+      if (this.leases.includes(lease)) lease.left += charge.cost;
       else this.refund(charge);
     };
   }
 
-  answerFrom(fund: Fund, charge: Charge): void {
-    charge.adopt(fund.receipt);
+  answerFrom(lease: Lease, charge: Charge): void {
+    charge.adopt(lease.receipt);
     charge.paid = false;
-    charge.remaining = Math.min(fund.receipt.remaining + fund.left, this.rule.capacity - charge.cost);
+    charge.remaining = Math.min(lease.receipt.remaining + lease.left, this.rule.capacity - charge.cost);
   }
 
   refund(receipt: Charge): void {
@@ -103,14 +103,14 @@ export class Purse {
     for (const receipt of draws) {
       if (!receipt.paid) continue;
       const time = this.rule.kind === 'quota' ? Math.min(receipt.hold, receipt.resetIn) : receipt.hold;
-      this.funds.push({ receipt, left: receipt.cost, until: receipt.hold === 0 ? Infinity : askedAt + time });
+      this.leases.push({ receipt, left: receipt.cost, until: receipt.hold === 0 ? Infinity : askedAt + time });
     }
   }
 
   /** Returns the funds that have run out by `now`, and any that were drawn for followers, who have had their turn. */
   release(now: number): void {
-    if (this.funds.length === 0) return;
-    this.funds = this.funds.filter(({ receipt, left, until }) => {
+    if (this.leases.length === 0) return;
+    this.leases = this.leases.filter(({ receipt, left, until }) => {
       if (until > now && until < Infinity) return true;
       if (left > 0) this.refund(Object.assign(receipt.copy(), { cost: left }));
       return false;
@@ -129,7 +129,7 @@ export class Purse {
     [this.formerDemand, this.demand, this.countedSince] = [this.demand, 0, now];
     return (
       this.formerDemand <= 1 &&
-      this.funds.length === 0 &&
+      this.leases.length === 0 &&
       !this.followers &&
       !(this.answer && now - this.answeredAt < REMEMBER_FOR)
     );

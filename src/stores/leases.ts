@@ -2,7 +2,7 @@ import type { Clock, Timer } from '../util/time/clock.js';
 import type { Rule } from '../config/rules.js';
 import { undo, type Charge } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
-import { Purse } from './lease-cache.js';
+import { LeaseCache } from './lease-cache.js';
 import type { Remote } from './remote.js';
 
 const SWEEP_EVERY = 50;
@@ -15,7 +15,7 @@ const MOST_ROUNDS = 3;
  */
 export class LeasingStore implements Store {
   /** By rule, which belongs to one limit, one tier and one config; then by key. */
-  private readonly purses = new Map<Rule, Map<string, Purse>>();
+  private readonly caches = new Map<Rule, Map<string, LeaseCache>>();
   private sweeper: Timer | undefined;
 
   constructor(
@@ -27,7 +27,7 @@ export class LeasingStore implements Store {
     const now = this.clock.now();
     return this.attempt(
       charges,
-      charges.map((charge) => this.purseFor(charge, now)),
+      charges.map((charge) => this.cacheFor(charge, now)),
       now,
       0,
     );
@@ -36,11 +36,11 @@ export class LeasingStore implements Store {
   /** A refusal is remembered just as for `take`, so that the time taken does not tell the two apart. */
   peek(charges: readonly Charge[]): boolean | Promise<boolean> {
     const now = this.clock.now();
-    const purses = charges.map((charge) => this.purseFor(charge, now));
+    const caches = charges.map((charge) => this.cacheFor(charge, now));
     const isRefused = (): boolean => charges.some(({ vetoes }) => vetoes);
-    if (charges.every((charge, i) => purses[i]?.recall(charge, now)) && isRefused()) return false;
+    if (charges.every((charge, i) => caches[i]?.recall(charge, now)) && isRefused()) return false;
     return Promise.all(charges.map((charge) => this.remote.inspect(charge, false))).then(() => {
-      if (isRefused()) charges.forEach((charge, i) => purses[i]?.remember(charge, this.clock.now()));
+      if (isRefused()) charges.forEach((charge, i) => caches[i]?.remember(charge, this.clock.now()));
       return !isRefused();
     });
   }
@@ -50,59 +50,59 @@ export class LeasingStore implements Store {
   }
 
   inspect(charge: Charge, reset: boolean): Promise<void> {
-    if (reset) this.purses.get(charge.rule)?.get(charge.key)?.empty();
+    if (reset) this.caches.get(charge.rule)?.get(charge.key)?.empty();
     return this.remote.inspect(charge, reset);
   }
 
   /** Returns every lease. */
   close(): void {
     this.sweeper?.cancel();
-    for (const ofRule of this.purses.values()) for (const purse of ofRule.values()) purse.empty();
+    for (const ofRule of this.caches.values()) for (const cache of ofRule.values()) cache.empty();
   }
 
   private attempt(
     charges: readonly Charge[],
-    purses: (Purse | undefined)[],
+    caches: (LeaseCache | undefined)[],
     now: number,
     round: number,
   ): boolean | Promise<boolean> {
-    const funds = charges.map((charge, i) => purses[i]?.fundFor(charge, now));
-    let [isAnswered, isFunded, isRefused] = [true, true, false];
-    let awaited: Purse | undefined;
+    const leases = charges.map((charge, i) => caches[i]?.leaseFor(charge, now));
+    let [isAnswered, isCovered, isRefused] = [true, true, false];
+    let awaited: LeaseCache | undefined;
     charges.forEach((charge, i) => {
-      if (funds[i]) return;
-      const isRecalled = purses[i]?.recall(charge, now) ?? false;
+      if (leases[i]) return;
+      const isRecalled = caches[i]?.recall(charge, now) ?? false;
       isAnswered &&= isRecalled;
-      isFunded &&= isRecalled && !charge.fits;
+      isCovered &&= isRecalled && !charge.fits;
       isRefused ||= isRecalled && charge.vetoes;
-      if (purses[i]?.followers && !(isRecalled && !charge.fits)) awaited ??= purses[i];
+      if (caches[i]?.followers && !(isRecalled && !charge.fits)) awaited ??= caches[i];
     });
     // A refusal needs every limit's answer, or its Retry-After could be too short.
     if (isRefused && isAnswered) {
-      funds.forEach((fund, i) => fund && purses[i]!.answerFrom(fund, charges[i]!));
+      leases.forEach((lease, i) => lease && caches[i]!.answerFrom(lease, charges[i]!));
       return false;
     }
     if (awaited && round < MOST_ROUNDS) {
-      const { cost } = charges[purses.indexOf(awaited)]!;
+      const { cost } = charges[caches.indexOf(awaited)]!;
       return new Promise((resolve) => {
         awaited!.followers!.push({
           cost,
-          retry: () => resolve(this.attempt(charges, purses, this.clock.now(), round + 1)),
+          retry: () => resolve(this.attempt(charges, caches, this.clock.now(), round + 1)),
         });
       });
     }
-    funds.forEach((fund, i) => fund && purses[i]!.pay(charges[i]!, fund));
-    return (isFunded && !isRefused) || this.ask(charges, purses, now);
+    leases.forEach((lease, i) => lease && caches[i]!.pay(charges[i]!, lease));
+    return (isCovered && !isRefused) || this.ask(charges, caches, now);
   }
 
   /** Decides the charges that no fund has paid. */
-  private async ask(charges: readonly Charge[], purses: (Purse | undefined)[], askedAt: number): Promise<boolean> {
+  private async ask(charges: readonly Charge[], caches: (LeaseCache | undefined)[], askedAt: number): Promise<boolean> {
     const asked = charges.flatMap((charge, i) => {
       if (charge.paid) return [];
-      const purse = purses[i];
-      const leads = purse !== undefined && !purse.followers;
-      if (leads) purse.followers = [];
-      return { charge, purse, draws: leads ? purse.drawsFor(charge) : undefined };
+      const cache = caches[i];
+      const leads = cache !== undefined && !cache.followers;
+      if (leads) cache.followers = [];
+      return { charge, cache, draws: leads ? cache.drawsFor(charge) : undefined };
     });
     let admitted = false;
     try {
@@ -111,50 +111,50 @@ export class LeasingStore implements Store {
         asked.flatMap(({ draws }) => draws ?? []),
       );
       const now = this.clock.now();
-      for (const { charge, purse, draws } of asked) {
-        charge.undo = () => (purse ?? this.remote).refund(charge);
-        purse?.remember(charge, now);
-        if (draws) purse!.receive(draws, askedAt);
+      for (const { charge, cache, draws } of asked) {
+        charge.undo = () => (cache ?? this.remote).refund(charge);
+        cache?.remember(charge, now);
+        if (draws) cache!.receive(draws, askedAt);
       }
       return admitted;
     } finally {
       if (!admitted) charges.forEach(undo);
-      for (const { purse, draws } of asked) if (draws) this.serveFollowers(purse!);
+      for (const { cache, draws } of asked) if (draws) this.serveFollowers(cache!);
     }
   }
 
-  private serveFollowers(purse: Purse): void {
-    const followers = purse.followers!;
-    purse.followers = undefined;
-    purse.backlog = followers.reduce((sum, { cost }) => sum + cost, 0);
+  private serveFollowers(cache: LeaseCache): void {
+    const followers = cache.followers!;
+    cache.followers = undefined;
+    cache.backlog = followers.reduce((sum, { cost }) => sum + cost, 0);
     for (const { cost, retry } of followers) {
-      purse.backlog -= cost;
+      cache.backlog -= cost;
       retry();
     }
-    purse.release(this.clock.now());
+    cache.release(this.clock.now());
   }
 
   /** Turns in a queue and requests in progress cannot be had in advance. */
-  private purseFor(charge: Charge, now: number): Purse | undefined {
+  private cacheFor(charge: Charge, now: number): LeaseCache | undefined {
     const { limit, rule, key } = charge;
     if (!limit.lease || rule.kind === 'concurrency' || (rule.kind === 'bucket' && rule.queue > 0)) return undefined;
-    let ofRule = this.purses.get(rule);
-    if (!ofRule) this.purses.set(rule, (ofRule = new Map<string, Purse>()));
-    let purse = ofRule.get(key);
-    if (!purse) {
-      ofRule.set(key, (purse = new Purse(rule, this.remote, now)));
+    let ofRule = this.caches.get(rule);
+    if (!ofRule) this.caches.set(rule, (ofRule = new Map<string, LeaseCache>()));
+    let cache = ofRule.get(key);
+    if (!cache) {
+      ofRule.set(key, (cache = new LeaseCache(rule, this.remote, now)));
       this.sweeper ??= this.clock.idly(SWEEP_EVERY, () => this.sweep());
     }
-    purse.note(charge);
-    return purse;
+    cache.note(charge);
+    return cache;
   }
 
   private sweep(): void {
     const now = this.clock.now();
-    for (const [rule, ofRule] of this.purses) {
-      for (const [key, purse] of ofRule) if (purse.sweep(now)) ofRule.delete(key);
-      if (ofRule.size === 0) this.purses.delete(rule);
+    for (const [rule, ofRule] of this.caches) {
+      for (const [key, cache] of ofRule) if (cache.sweep(now)) ofRule.delete(key);
+      if (ofRule.size === 0) this.caches.delete(rule);
     }
-    this.sweeper = this.purses.size > 0 ? this.clock.idly(SWEEP_EVERY, () => this.sweep()) : undefined;
+    this.sweeper = this.caches.size > 0 ? this.clock.idly(SWEEP_EVERY, () => this.sweep()) : undefined;
   }
 }

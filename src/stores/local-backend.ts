@@ -5,7 +5,7 @@ import { digest, listed, plural } from '../util/text.js';
 import type { Config, Limit } from '../config/model.js';
 import { periodAt } from '../limits/algorithms/calendar.js';
 import { accountOf, Charge } from '../limits/charge.js';
-import type { BackingState, InstanceBacking } from './backend.js';
+import type { BackendState, InstanceBackend } from './backend.js';
 import { Debts } from './debts.js';
 import { CounterFile } from './disk/counter-file.js';
 import { DebtFile } from './disk/debt-file.js';
@@ -14,7 +14,7 @@ import { MemoryStore } from './memory/store.js';
 import { LocalStandby } from './standby.js';
 
 /** Counters in this process, and the files in `state_dir` that carry them from one run to the next. */
-export class LocalBacking implements InstanceBacking {
+export class LocalBackend implements InstanceBackend {
   readonly store: MemoryStore;
   readonly standby: LocalStandby;
   private readonly debts: Debts;
@@ -56,7 +56,7 @@ export class LocalBacking implements InstanceBacking {
       .catch((error) => log.warn({}, `Buckets and windows start afresh: ${messageOf(error)}`));
   }
 
-  state(): BackingState {
+  state(): BackendState {
     return { tables: this.store.usage(), quotasAreSaved: this.quotaFile && !this.quotaFile.autosave.failure };
   }
 

@@ -1,20 +1,25 @@
 import type { Clock } from '../util/time/clock.js';
 import type { Log } from '../util/log.js';
 import type { Config } from '../config/model.js';
-import type { Backing, InstanceBacking } from './backend.js';
-import { LocalBacking } from './local-backend.js';
+import type { StateBackend, InstanceBackend } from './backend.js';
+import { LocalBackend } from './local-backend.js';
 
 /**
  * The backing that a config asks for, ready for use. ioredis is loaded only if it names a Redis.
  * @param own this instance's own counters, if they are not in this process
  * @throws Failure
  */
-export async function openBacking(config: Config, clock: Clock, log: Log, own?: InstanceBacking): Promise<Backing> {
-  const local = own ?? new LocalBacking(clock, log);
+export async function openBackend(
+  config: Config,
+  clock: Clock,
+  log: Log,
+  own?: InstanceBackend,
+): Promise<StateBackend> {
+  const local = own ?? new LocalBackend(clock, log);
   await local.prepare(config);
   if (!config.redis) return local;
-  const { RedisBacking } = await import('./redis/backend.js');
-  const backing = new RedisBacking(config.redis, local, own ? config.workers : 1, clock, log);
-  await backing.open();
-  return backing;
+  const { RedisBackend } = await import('./redis/backend.js');
+  const backend = new RedisBackend(config.redis, local, own ? config.workers : 1, clock, log);
+  await backend.open();
+  return backend;
 }

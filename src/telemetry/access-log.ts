@@ -73,7 +73,7 @@ function timestamp(): string {
 }
 
 function entryOf({
-  passage,
+  context,
   id,
   status,
   bytes,
@@ -83,15 +83,15 @@ function entryOf({
   code,
   cause,
 }: RequestRecord): AccessEntry {
-  const { request, bill } = passage;
-  const limit = passage.refusal?.policies?.[0];
-  const dryRuns = passage.dryRunRefusals;
+  const { request, charges } = context;
+  const limit = context.refusal?.policies?.[0];
+  const dryRuns = context.dryRunRefusals;
   return {
     level: 'info',
     time: timestamp(),
     id,
     ip: request.address.text,
-    client: passage.client,
+    client: context.client,
     tier: request.identity?.tier,
     method: request.method,
     host: request.authority && withoutPasswords(request.authority).slice(0, 255),
@@ -101,14 +101,14 @@ function entryOf({
         .slice(0, LONGEST_PATH)
         .replace(/;[^/]*/g, ''),
     ),
-    route: passage.route?.name,
+    route: context.route?.name,
     status,
-    decision: passage.decision,
+    decision: context.decision,
     code,
     limit,
-    key: limit && bill.find((charge) => charge.limit.name === limit)?.key,
+    key: limit && charges.find((charge) => charge.limit.name === limit)?.key,
     dry_run: dryRuns.length > 0 ? dryRuns.map((charge) => charge.limit.name) : undefined,
-    queued_ms: round(passage.waited),
+    queued_ms: round(context.waited),
     target,
     upstream_ms: upstreamTime && round(upstreamTime),
     duration_ms: round(duration),

@@ -3,7 +3,7 @@ import { mapValues, type Snapshot } from './snapshot.js';
 const EMPTY: Snapshot = {
   traffic: { routes: {}, upstreams: {}, limits: {} },
   upstreams: {},
-  backing: { tables: {} },
+  backend: { tables: {} },
   connections: 0,
   connectionProblems: {},
   waiting: 0,

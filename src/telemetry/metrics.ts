@@ -72,13 +72,13 @@ export const FAMILIES: Family[] = [
   counter('limit_delays_total', 'Requests that a limit made wait.', ({ traffic }) =>
     by('limit', traffic.limits, ({ delayed }) => alone(delayed)),
   ),
-  gauge('limit_keys', 'Keys that a limit holds in memory.', ({ backing }) =>
-    by('limit', backing.tables, ({ keys }) => alone(keys)),
+  gauge('limit_keys', 'Keys that a limit holds in memory.', ({ backend }) =>
+    by('limit', backend.tables, ({ keys }) => alone(keys)),
   ),
-  counter('limit_overflows_total', 'Keys dropped early or made to share a counter, at max_keys.', ({ backing }) =>
-    by('limit', backing.tables, ({ overflows }) => alone(overflows)),
+  counter('limit_overflows_total', 'Keys dropped early or made to share a counter, at max_keys.', ({ backend }) =>
+    by('limit', backend.tables, ({ overflows }) => alone(overflows)),
   ),
-  gauge('quotas_saved', '1 while quotas can be written to state_dir.', ({ backing }) => alone(backing.quotasAreSaved)),
+  gauge('quotas_saved', '1 while quotas can be written to state_dir.', ({ backend }) => alone(backend.quotasAreSaved)),
   distribution('queue_wait_seconds', 'How long forwarded requests waited, by upstream.', ({ traffic }) =>
     by('upstream', traffic.upstreams, ({ wait }) => histogram(wait)),
   ),
@@ -112,19 +112,19 @@ export const FAMILIES: Family[] = [
   ),
   gauge('waiting_requests', 'Requests waiting, for limits and upstreams together.', ({ waiting }) => alone(waiting)),
   gauge('buffered_bytes', 'Bodies and large heads held in memory.', ({ bufferedBytes }) => alone(bufferedBytes)),
-  gauge('redis_up', '1 while limits are shared through Redis.', ({ backing }) => alone(backing.redis?.isUp)),
-  gauge('redis_evicts', "1 while Redis's maxmemory-policy would drop counters.", ({ backing }) =>
-    alone(backing.redis && backing.redis.evictionPolicy !== undefined),
+  gauge('redis_up', '1 while limits are shared through Redis.', ({ backend }) => alone(backend.redis?.isUp)),
+  gauge('redis_evicts', "1 while Redis's maxmemory-policy would drop counters.", ({ backend }) =>
+    alone(backend.redis && backend.redis.evictionPolicy !== undefined),
   ),
-  gauge('fleet_processes', 'Processes that share this Redis.', ({ backing }) => alone(backing.redis?.processes)),
-  counter('redis_calls_total', 'Calls to Redis, each for any number of requests.', ({ backing }) =>
-    alone(backing.redis?.calls),
+  gauge('fleet_processes', 'Processes that share this Redis.', ({ backend }) => alone(backend.redis?.processes)),
+  counter('redis_calls_total', 'Calls to Redis, each for any number of requests.', ({ backend }) =>
+    alone(backend.redis?.calls),
   ),
-  counter('redis_failures_total', 'Calls to Redis that failed or timed out.', ({ backing }) =>
-    alone(backing.redis?.failures),
+  counter('redis_failures_total', 'Calls to Redis that failed or timed out.', ({ backend }) =>
+    alone(backend.redis?.failures),
   ),
-  counter('fallback_decisions_total', 'Requests decided by on_failure.', ({ backing }) =>
-    alone(backing.redis?.fallbacks),
+  counter('fallback_decisions_total', 'Requests decided by on_failure.', ({ backend }) =>
+    alone(backend.redis?.fallbacks),
   ),
   gauge('workers', 'Worker processes that answer.', ({ workers }) => alone(workers?.running)),
   counter('worker_restarts_total', 'Workers that ended and were replaced.', ({ workers }) => alone(workers?.restarts)),

@@ -1,9 +1,9 @@
 import type { ProblemCode } from '../http/problems.js';
-import type { Passage } from '../engine/request-context.js';
+import type { RequestContext } from '../engine/request-context.js';
 
 /** What became of a request, once its client is finished. It is logged and counted exactly once. */
 export interface RequestRecord {
-  passage: Passage;
+  context: RequestContext;
   id: string;
   /** 499 if the client left before its reply was complete. */
   status: number;

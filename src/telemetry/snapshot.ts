@@ -1,4 +1,4 @@
-import type { BackingState } from '../stores/backend.js';
+import type { BackendState } from '../stores/backend.js';
 
 /** Counts by name. Built with Object.fromEntries, so that any name is safe as a key. */
 export type Tally = Record<string, number>;
@@ -68,7 +68,7 @@ export interface ConfigState {
 export interface Snapshot {
   traffic: Traffic;
   upstreams: Record<string, UpstreamState>;
-  backing: BackingState;
+  backend: BackendState;
   config?: ConfigState;
   workers?: { running: number; restarts: number };
   connections: number;

@@ -32,8 +32,8 @@ export class TrafficCounter {
 
   constructor(private readonly clock: Clock) {}
 
-  count({ passage, status, duration, upstreamTime, code }: RequestRecord): void {
-    const { route, decision } = passage;
+  count({ context, status, duration, upstreamTime, code }: RequestRecord): void {
+    const { route, decision } = context;
     const counts = entry(this.routes, route?.name ?? NO_ROUTE, newRoute);
     increment(counts.outcomes, DECISIONS.indexOf(decision!) * 1000 + status);
     if (code) increment(counts.problems, code);
@@ -42,12 +42,12 @@ export class TrafficCounter {
     if (route && upstreamTime !== undefined) {
       const upstream = entry(this.upstreams, route.upstream.name, newUpstream);
       observe(upstream.duration, upstreamTime);
-      observe(upstream.wait, passage.waited);
+      observe(upstream.wait, context.waited);
     }
-    if (decision === 'shed' && passage.ticket) {
-      entry(this.upstreams, route!.upstream.name, newUpstream).refusedKeys.add(passage.client, this.clock.now());
+    if (decision === 'shed' && context.ticket) {
+      entry(this.upstreams, route!.upstream.name, newUpstream).refusedKeys.add(context.client, this.clock.now());
     }
-    for (const { limit, key, fits, wait, isUnknown } of passage.bill) {
+    for (const { limit, key, fits, wait, isUnknown } of context.charges) {
       if (isUnknown || (limit.dry_run && decision === 'limited')) continue;
       if (fits && (wait === 0 || decision === 'limited' || limit.dry_run)) continue;
       const counts = entry(this.limits, limit.name, newLimit);

@@ -1,6 +1,6 @@
 import { HeaderNames, HOP_BY_HOP, removeHeaders, type RawHeaders } from '../http/headers.js';
 import { applyEdits } from '../engine/filters/header-edits.js';
-import type { Passage } from '../engine/request-context.js';
+import type { RequestContext } from '../engine/request-context.js';
 import { cleanForwardingHeaders } from '../http/forwarding.js';
 import type { Routed } from '../keys/keys.js';
 
@@ -8,8 +8,8 @@ import type { Routed } from '../keys/keys.js';
 const NOT_FORWARDED = new HeaderNames([...HOP_BY_HOP, 'expect', 'host', 'trailer', 'x-request-id']);
 
 /** The headers for the upstream. The first is Host, whose value is left for each target to fill in. */
-export function headersForUpstream(passage: Passage, requestId: string, via: string): RawHeaders {
-  const { request } = passage;
+export function headersForUpstream(context: RequestContext, requestId: string, via: string): RawHeaders {
+  const { request } = context;
   const headers = ['Host', ''];
   let connection = '';
   for (let i = 0; i < request.headers.length; i += 2) {
@@ -22,7 +22,7 @@ export function headersForUpstream(passage: Passage, requestId: string, via: str
   removeNamedIn(connection, headers);
   cleanForwardingHeaders(headers, request);
   headers.push('X-Request-Id', requestId, 'Via', via);
-  applyEdits(headers, passage.route!.request_headers, passage as Routed);
+  applyEdits(headers, context.route!.request_headers, context as Routed);
   return headers;
 }
 

@@ -1,6 +1,6 @@
 import { messageOf } from '../util/errors.js';
 import type { ProblemCode } from '../http/problems.js';
-import type { Passage } from '../engine/request-context.js';
+import type { RequestContext } from '../engine/request-context.js';
 import type { Binding } from './targets/bound-connections.js';
 import type { Connection } from './transport/connection.js';
 import { ConnectTimeout, isOwnShortage } from './transport/dialer.js';
@@ -26,7 +26,7 @@ export class Attempts {
   private isStopped = false;
 
   constructor(
-    private readonly passage: Passage,
+    private readonly context: RequestContext,
     private readonly pool: Pool,
     private readonly forTunnel: boolean,
     private readonly hooks: AttemptHooks,
@@ -39,8 +39,8 @@ export class Attempts {
     const { pool } = this;
     if (binding && !this.forTunnel) return this.try(binding.target, binding.connection);
     binding?.connection.close();
-    const probes = this.passage.ticket?.probes;
-    const target = (probes && pool.find(probes)) || pool.pick(this.passage.gate?.pauses, undefined);
+    const probes = this.context.ticket?.probes;
+    const target = (probes && pool.find(probes)) || pool.pick(this.context.gate?.pauses, undefined);
     if (!target) return this.hooks.gaveUp('upstream_down', 'no target is up');
     pool.earnRetry();
     this.try(target, this.forTunnel ? undefined : target.takeIdle());
@@ -51,7 +51,7 @@ export class Attempts {
     // A kept-alive connection that had closed unnoticed is nobody's failure.
     if (this.isReused && !wasSent) return this.try(this.target!, undefined);
     if (!this.isReused) this.blame(cause);
-    const isSafe = !wasSent || (canResend && IDEMPOTENT.has(this.passage.request.method));
+    const isSafe = !wasSent || (canResend && IDEMPOTENT.has(this.context.request.method));
     if (!isSafe || !this.tryAgain(wasSent)) this.hooks.gaveUp('upstream_failed', cause);
   }
 
@@ -71,7 +71,7 @@ export class Attempts {
     target.inProgress++;
     this.isReused = idle !== undefined;
     if (idle) return this.awaitPace(idle);
-    target.connect(this.passage.route!.timeout.connect, this.forTunnel, (result) => {
+    target.connect(this.context.route!.timeout.connect, this.forTunnel, (result) => {
       if (!(result instanceof Error)) return this.awaitPace(result);
       const cause = `cannot connect to ${target.address.url}: ${messageOf(result)}`;
       if (isOwnShortage(result)) return this.isStopped ? undefined : this.hooks.gaveUp('too_many_connections', cause);
@@ -84,23 +84,23 @@ export class Attempts {
   private tryAgain(wasSent: boolean): boolean {
     if (this.retriesLeft === 0) return false;
     const { pool } = this;
-    const pauses = this.passage.gate?.pauses;
+    const pauses = this.context.gate?.pauses;
     const other = pool.pick(pauses, (this.failedTargets = [...(this.failedTargets ?? []), this.target!]));
     const target = other ?? pool.pick(pauses, undefined);
     // Taking an unsent request to another target adds to nobody's load, so it needs no budget.
     if (!target || ((wasSent || !other) && !pool.spendRetry())) return false;
     this.retriesLeft--;
     pool.retries++;
-    if (wasSent) this.passage.gate?.countRetry(this.passage.ticket!);
+    if (wasSent) this.context.gate?.countRetry(this.context.ticket!);
     this.try(target, undefined);
     return true;
   }
 
   private awaitPace(connection: Connection): void {
     if (this.isStopped) return connection.close();
-    const { gate, route } = this.passage;
-    if (!gate || gate.turnstile.tryPass(route!.cost)) return this.hooks.connected(connection, this.target!);
-    gate.turnstile.join(route!.cost, () => {
+    const { gate, route } = this.context;
+    if (!gate || gate.sendPacer.tryPass(route!.cost)) return this.hooks.connected(connection, this.target!);
+    gate.sendPacer.join(route!.cost, () => {
       if (this.isStopped) connection.close();
       else this.hooks.connected(connection, this.target!);
     });

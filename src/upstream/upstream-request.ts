@@ -5,7 +5,7 @@ import type { RawHeaders } from '../http/headers.js';
 import { PROBLEMS, type ProblemCode } from '../http/problems.js';
 import { formatDuration } from '../util/units.js';
 import type { Route } from '../config/model.js';
-import type { Passage } from '../engine/request-context.js';
+import type { RequestContext } from '../engine/request-context.js';
 import type { Routed } from '../keys/keys.js';
 import { Attempts, type AttemptHooks } from './retries.js';
 import { signsInConnection, type BoundConnections } from './targets/bound-connections.js';
@@ -36,7 +36,7 @@ export interface ReplySink {
   failed(code: ProblemCode, cause: string): void;
 }
 
-export interface Order {
+export interface UpstreamOptions {
   headers: RawHeaders;
   body: BodySource | undefined;
   /** Those of the client's connection. */
@@ -48,7 +48,7 @@ export interface Order {
  * The upstream's side of one request, from the first connect until the upstream is finished with it.
  * That may be well after the client is: a server does not stop working because nobody waits for the result.
  */
-export class Call implements Receiver, AttemptHooks {
+export class UpstreamRequest implements Receiver, AttemptHooks {
   /** From sending to the end of the reply; undefined if nothing was sent. */
   duration: number | undefined;
   private readonly attempts: Attempts;
@@ -63,14 +63,14 @@ export class Call implements Receiver, AttemptHooks {
   private hasTimedOut = false;
 
   constructor(
-    private readonly passage: Passage,
+    private readonly context: RequestContext,
     private readonly pool: Pool,
-    private readonly order: Order,
+    private readonly order: UpstreamOptions,
     private sink: ReplySink | undefined,
     private readonly clock: Clock,
   ) {
-    this.route = passage.route!;
-    this.attempts = new Attempts(passage, pool, order.tunnel !== undefined, this);
+    this.route = context.route!;
+    this.attempts = new Attempts(context, pool, order.tunnel !== undefined, this);
   }
 
   get target(): Target | undefined {
@@ -87,8 +87,8 @@ export class Call implements Receiver, AttemptHooks {
   }
 
   start(): void {
-    const { order, pool, passage } = this;
-    this.attempts.start(order.bound.take(pool, passage.request.address.text));
+    const { order, pool, context } = this;
+    this.attempts.start(order.bound.take(pool, context.request.address.text));
   }
 
   connected(connection: Connection, target: Target): void {
@@ -96,16 +96,16 @@ export class Call implements Receiver, AttemptHooks {
     this.connection = connection;
     this.isSent = false;
     connection.isBound ||= signsInConnection(headers);
-    headers[1] = target.hostFor(this.passage.request.authority);
-    const path = pathForUpstream(this.passage as Routed, target.address);
-    connection.send({ method: this.passage.request.method, path, headers, body: body?.open() ?? null, tunnel }, this);
+    headers[1] = target.hostFor(this.context.request.authority);
+    const path = pathForUpstream(this.context as Routed, target.address);
+    connection.send({ method: this.context.request.method, path, headers, body: body?.open() ?? null, tunnel }, this);
   }
 
   sending(): void {
     this.isSent = true;
     this.progressed();
     this.firstSentAt ??= this.lastSentAt;
-    this.passage.gate?.turnstile.pacer.sentLate(this.route.cost, this.lastSentAt);
+    this.context.gate?.sendPacer.pacer.sentLate(this.route.cost, this.lastSentAt);
   }
 
   progressed(): void {
@@ -119,14 +119,14 @@ export class Call implements Receiver, AttemptHooks {
     const reply = (this.reply = new ReplyHead(status, reason, headers));
     if (reply.bindsConnection) this.connection!.isBound = true;
     target.health.replied(status);
-    if (!this.hasTimedOut) this.passage.upstreamReplied(target.address.url, status, reply.headers);
+    if (!this.hasTimedOut) this.context.upstreamReplied(target.address.url, status, reply.headers);
     if (!this.sink) return this.drainOrClose();
     if (reply.unknownCoding) return this.failed(new Error(`unsupported transfer coding "${reply.unknownCoding}"`));
 
     this.expectData();
     this.sink.head(reply, target);
     if (status === 101) headers.splice(0, Infinity, ...reply.headers);
-    if (this.isStream && !this.route.upstream.protect?.hold_streams) this.passage.releaseSlot();
+    if (this.isStream && !this.route.upstream.protect?.hold_streams) this.context.releaseSlot();
   }
 
   data(chunk: Buffer): boolean {
@@ -149,7 +149,7 @@ export class Call implements Receiver, AttemptHooks {
     this.connection = undefined;
     this.detach()?.ended(trailers);
     // The next in the queue needs this connection, but whether it stays open is known only once the parser returns.
-    if (this.passage.gate?.waiting) process.nextTick(() => this.complete(connection));
+    if (this.context.gate?.waiting) process.nextTick(() => this.complete(connection));
     else this.complete(connection);
   }
 
@@ -210,7 +210,7 @@ export class Call implements Receiver, AttemptHooks {
 
   private reportFailure(code: ProblemCode, cause: string): void {
     if (!this.reply && !this.hasTimedOut)
-      this.passage.upstreamFailed(PROBLEMS[code][0], this.firstSentAt !== undefined);
+      this.context.upstreamFailed(PROBLEMS[code][0], this.firstSentAt !== undefined);
     this.detach()?.failed(code, cause);
   }
 
@@ -222,9 +222,9 @@ export class Call implements Receiver, AttemptHooks {
   }
 
   private complete(connection: Connection): void {
-    const { order, pool, passage } = this;
+    const { order, pool, context } = this;
     const target = this.target!;
-    if (connection.isBound) order.bound.keep(pool, { target, connection, client: passage.request.address.text });
+    if (connection.isBound) order.bound.keep(pool, { target, connection, client: context.request.address.text });
     else target.putBack(connection);
     this.finish();
   }
@@ -236,6 +236,6 @@ export class Call implements Receiver, AttemptHooks {
     this.connection = undefined;
     this.attempts.stop();
     this.order.body?.release();
-    this.passage.upstreamFinished(this.firstSentAt !== undefined);
+    this.context.upstreamFinished(this.firstSentAt !== undefined);
   }
 }

@@ -166,5 +166,5 @@ t.test('closing refuses and refunds those whose turn would come too late', async
     requests.map(({ code }) => code ?? 'goes'),
     ['goes', 'goes', 'goes', 'shutting_down', 'shutting_down'],
   );
-  t.equal(simulation.send().passage.bill[1].remaining, 7);
+  t.equal(simulation.send().context.charges[1].remaining, 7);
 });

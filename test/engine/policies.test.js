@@ -78,7 +78,7 @@ t.test('a dry run counts as it would, and changes nothing for the client', async
   const requests = simulation.sendMany(3);
   simulation.advance(0);
   t.same(
-    requests.map(({ passage }) => passage.bill[0].fits),
+    requests.map(({ context }) => context.charges[0].fits),
     [true, true, false],
   );
   t.same([statuses(requests), sentTimes(requests), requests[2].headers], [[200, 200, 200], [0, 0, 0], {}]);
@@ -332,7 +332,7 @@ t.test('guessing keys is bounded where auth is optional, and where a route has n
     auth: { wrong_keys: '3/min' },
     routes: [{}, { path: '/private', auth: 'required' }],
   });
-  const consumerFor = (key) => simulation.send(withKey(key)).passage.request.identity?.consumer;
+  const consumerFor = (key) => simulation.send(withKey(key)).context.request.identity?.consumer;
   for (const key of 'abc') consumerFor(key);
   t.equal(consumerFor('plain'), undefined);
   t.match(simulation.send({ ...withKey('plain'), url: '/private' }), { status: 429, headers: { 'retry-after': '20' } });

@@ -246,7 +246,7 @@ t.test("one client's transfers hold at most half the slots", async (t) => {
   await t.test('downloads beyond the half are cut, but only for someone who needs the slot', async (t) => {
     const simulation = new Simulation(protecting({ concurrency: 4 }), 5000);
     const downloads = simulation.sendMany(4, A);
-    for (const { passage } of downloads) passage.gate.beginDownload(passage.ticket);
+    for (const { context } of downloads) context.gate.beginDownload(context.ticket);
     const more = simulation.send(A);
     t.notOk(downloads.some(({ aborted }) => aborted));
     t.strictSame(sentTimes([...simulation.sendMany(3, B), more]), [0, 0, undefined, undefined]);

@@ -29,9 +29,9 @@ function fleet(protect, serviceTime, more) {
       new Promise((resolve) => {
         if (world.dead.has(owner)) return;
         clock.after(ONE_WAY, () => {
-          const allotment = allot(ledger, claim, clock.now() + 1e6);
-          clock.after(ONE_WAY, () => resolve(allotment));
-          for (const other of allotment.wake) clock.after(ONE_WAY, world.listeners.get(other));
+          const grant = allot(ledger, claim, clock.now() + 1e6);
+          clock.after(ONE_WAY, () => resolve(grant));
+          for (const other of grant.wake) clock.after(ONE_WAY, world.listeners.get(other));
         });
       }),
   });

@@ -7,8 +7,8 @@ function matcher(routes, orders = [routes, routes.toReversed()]) {
   const simulations = orders.map((routes) => new Simulation({ routes }));
   return (url, { host = 'other.test', headers, ...rest } = {}) => {
     const results = simulations.map((simulation) => {
-      const { passage, status } = simulation.send({ url, headers: { Host: host, ...headers }, ...rest });
-      return status ?? passage.route.name;
+      const { context, status } = simulation.send({ url, headers: { Host: host, ...headers }, ...rest });
+      return status ?? context.route.name;
     });
     return [...new Set(results)].join(' or ');
   };

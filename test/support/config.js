@@ -9,7 +9,7 @@ export function errorsOf(text, env) {
   try {
     parse(text, env);
   } catch (error) {
-    if (!error.complaints) throw error;
+    if (!error.diagnostics) throw error;
     return error.message.split('\n');
   }
   return [];

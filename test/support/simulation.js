@@ -44,14 +44,14 @@ export class Simulation {
     const request = { from, url, arrivedAt: this.clock.now(), ...rest };
     const finish = (status, replyHeaders) => {
       if (request.status) return;
-      passage.addReplyHeaders(replyHeaders);
+      context.addReplyHeaders(replyHeaders);
       const headers = {};
       for (let i = 0; i < replyHeaders.length; i += 2) {
         const name = replyHeaders[i].toLowerCase();
         headers[name] = name in headers ? `${headers[name]}, ${replyHeaders[i + 1]}` : replyHeaders[i + 1];
       }
       Object.assign(request, { status, headers, finishedAt: this.clock.now() });
-      passage.clientFinished();
+      context.clientFinished();
     };
     const head = {
       method,
@@ -60,7 +60,7 @@ export class Simulation {
       peer: IpAddress.parse(from),
       scheme: 'http',
     };
-    const passage = this.engine.passage(head, {
+    const context = this.engine.context(head, {
       gatherBody: () => !body,
       inviteBody: () => (request.invited = true),
       abort: () => {
@@ -68,7 +68,7 @@ export class Simulation {
         request.reply();
       },
       answer: (answer) => {
-        Object.assign(request, { body: answer.body, code: passage.refusal?.code });
+        Object.assign(request, { body: answer.body, code: context.refusal?.code });
         finish(answer.status, answer.headers);
       },
       forward: () => {
@@ -78,17 +78,17 @@ export class Simulation {
         request.reply = (status = 200, replyHeaders = []) => {
           request.reply = () => {};
           this.inService--;
-          passage.upstreamReplied(request.target ?? UPSTREAM, status, replyHeaders);
-          passage.upstreamFinished();
+          context.upstreamReplied(request.target ?? UPSTREAM, status, replyHeaders);
+          context.upstreamFinished();
           finish(status, replyHeaders);
         };
         this.service(request, (...reply) => request.reply(...reply));
       },
     });
-    Object.assign(request, { passage, leave: () => finish(499, []) });
+    Object.assign(request, { context, leave: () => finish(499, []) });
     this.requests.push(request);
-    passage.start();
-    if (body === 'large') passage.bodyGathered(false);
+    context.start();
+    if (body === 'large') context.bodyGathered(false);
     return request;
   }
 

@@ -6,11 +6,11 @@ import { systemClock } from '#weir/util/time/clock';
 import { silentLog } from '#weir/util/log';
 import { VirtualClock } from '#weir/util/time/virtual-clock';
 import { Charge } from '#weir/limits/charge';
-import { LocalBacking } from '#weir/stores/local-backend';
+import { LocalBackend } from '#weir/stores/local-backend';
 import { LeasingStore } from '#weir/stores/leases';
 import { MemoryStore } from '#weir/stores/memory/store';
-import { PrimaryBacking } from '#weir/stores/primary/backend';
-import { Bank, Teller } from '#weir/stores/primary/worker-session';
+import { PrimaryBackend } from '#weir/stores/primary/backend';
+import { PrimaryStore, WorkerSession } from '#weir/stores/primary/worker-session';
 import { createClient } from '#weir/stores/redis/client';
 import { RedisCoordinator } from '#weir/stores/redis/coordinator';
 import { RedisCounters } from '#weir/stores/redis/counters';
@@ -34,27 +34,27 @@ export function inMemory(clock = epochClock()) {
 }
 
 export function inPrimary(clock = epochClock(), processes = 2) {
-  const { store, standby } = new LocalBacking(clock, silentLog);
-  const bank = new Bank(store, standby, clock);
+  const { store, standby } = new LocalBackend(clock, silentLog);
+  const primary = new PrimaryStore(store, standby, clock);
   let count = 0;
   const instance = () => {
     const copying = (receiver) => (messages) => receiver().receive(deserialize(serialize(messages)));
     const owner = `worker-${++count}`;
-    const teller = new Teller(bank, owner, (upstream) => primarySide.tell('wake', upstream));
+    const session = new WorkerSession(primary, owner, (upstream) => primarySide.tell('wake', upstream));
     const primarySide = new Channel(
       copying(() => workerSide),
-      teller,
+      session,
     );
     const workerSide = new Channel(
       copying(() => primarySide),
-      { wake: (upstream) => backing.wake(upstream) },
+      { wake: (upstream) => backend.wake(upstream) },
     );
-    const backing = new PrimaryBacking(workerSide, owner, processes, clock);
+    const backend = new PrimaryBackend(workerSide, owner, processes, clock);
     return {
-      store: backing.store,
-      remote: backing,
-      coordinator: backing,
-      die: () => (workerSide.close(), teller.close()),
+      store: backend.store,
+      remote: backend,
+      coordinator: backend,
+      die: () => (workerSide.close(), session.close()),
     };
   };
   const settle = async () => {

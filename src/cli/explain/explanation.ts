@@ -5,11 +5,11 @@ import { describeProtection, describeRule } from '../../config/describe.js';
 import type { Config } from '../../config/model.js';
 import type { Balance } from '../../engine/balances.js';
 import { Engine } from '../../engine/engine.js';
-import type { Passage } from '../../engine/request-context.js';
+import type { RequestContext } from '../../engine/request-context.js';
 import { LANES } from '../../protect/queue/fair-queue.js';
 import type { Routed } from '../../keys/keys.js';
 import type { RequestHead } from '../../routing/request.js';
-import { rivalsOf, type Rival } from '../../routing/shadowed-routes.js';
+import { shadowedRoutes, type ShadowedRoute } from '../../routing/shadowed-routes.js';
 import { MemoryStore } from '../../stores/memory/store.js';
 import { pathForUpstream } from '../../upstream/rewrite.js';
 import type { UpstreamView } from '../../admin/api-types.js';
@@ -27,7 +27,7 @@ export interface LimitExplanation {
 /** This is what --json prints. */
 export interface Explanation {
   route: string | null;
-  rivals: Rival[];
+  rivals: ShadowedRoute[];
   client: { key: string; ip: string; consumer?: string; tier?: string; doubt?: string };
   cost?: number;
   limits: LimitExplanation[];
@@ -46,26 +46,26 @@ const EXEMPTIONS = {
 /** Puts one request through a fresh engine, and says what it did. */
 export async function explanationOf(config: Config, head: RequestHead): Promise<Explanation> {
   const engine = new Engine(config, { clock: systemClock, store: new MemoryStore(systemClock), log: silentLog });
-  let passage!: Passage;
+  let context!: RequestContext;
   const status = await new Promise<number | undefined>((resolve) => {
     const nothing = (): void => {};
-    const driver = { gatherBody: () => true, inviteBody: nothing, abort: nothing, forward: () => resolve(undefined) };
-    passage = engine.passage(head, { ...driver, answer: (answer) => resolve(answer.status) });
-    passage.start();
+    const frontend = { gatherBody: () => true, inviteBody: nothing, abort: nothing, forward: () => resolve(undefined) };
+    context = engine.context(head, { ...frontend, answer: (answer) => resolve(answer.status) });
+    context.start();
   });
-  const { request, route, refusal, ticket } = passage;
+  const { request, route, refusal, ticket } = context;
   const explanation: Explanation = {
     route: route?.name ?? null,
-    rivals: request.flaw ? [] : rivalsOf(config.routes, request, passage.match),
+    rivals: request.flaw ? [] : shadowedRoutes(config.routes, request, context.match),
     client: {
-      key: passage.client,
+      key: context.client,
       ip: request.address.text,
       consumer: request.identity?.consumer,
       tier: request.identity?.tier,
-      doubt: passage.doubt?.reason,
+      doubt: context.authFailure?.reason,
     },
     cost: route?.cost,
-    limits: status && !refusal?.policies && refusal?.code !== 'unauthorized' ? [] : limitsOf(passage),
+    limits: status && !refusal?.policies && refusal?.code !== 'unauthorized' ? [] : limitsOf(context),
   };
   if (status)
     return {
@@ -76,7 +76,7 @@ export async function explanationOf(config: Config, head: RequestHead): Promise<
   const { name, url, protect } = route!.upstream;
   const urls = url.map(
     (target) =>
-      target.url.slice(0, target.url.length - target.basePath.length) + pathForUpstream(passage as Routed, target),
+      target.url.slice(0, target.url.length - target.basePath.length) + pathForUpstream(context as Routed, target),
   );
   const priority = Object.keys(LANES)[ticket?.lane ?? 0]!;
   return {
@@ -86,10 +86,10 @@ export async function explanationOf(config: Config, head: RequestHead): Promise<
   };
 }
 
-function limitsOf(passage: Passage): LimitExplanation[] {
-  return passage.route!.limits.map((limit) => {
+function limitsOf(context: RequestContext): LimitExplanation[] {
+  return context.route!.limits.map((limit) => {
     const { name, dry_run } = limit;
-    const charge = passage.plan.biller.charge(limit, passage as Routed, passage.route!.cost);
+    const charge = context.compiled.limitResolver.charge(limit, context as Routed, context.route!.cost);
     if (typeof charge === 'string') return { name, dry_run, exempt: EXEMPTIONS[charge] };
     return { name, dry_run, key: charge.key, allows: describeRule(charge.rule) };
   });

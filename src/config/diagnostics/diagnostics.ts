@@ -17,7 +17,7 @@ export interface Finding {
 }
 
 /** An error or a warning. It has no place when the config came as an object rather than as text. */
-export interface Complaint extends Partial<Place> {
+export interface Diagnostic extends Partial<Place> {
   /** Such as `routes[0].limits`. */
   setting?: string;
   message: string;
@@ -25,20 +25,23 @@ export interface Complaint extends Partial<Place> {
 
 export class ConfigError extends InputError {
   override name = 'ConfigError';
-  readonly complaints: Complaint[];
+  readonly diagnostics: Diagnostic[];
 
   /** @param files those that the config names */
   constructor(
     readonly source: string,
-    complaints: Complaint[],
+    diagnostics: Diagnostic[],
     readonly files: string[] = [],
   ) {
-    super(complaints.map((complaint) => formatComplaint(source, complaint)).join('\n'));
-    this.complaints = complaints.map((complaint) => ({ ...complaint, message: withoutPasswords(complaint.message) }));
+    super(diagnostics.map((diagnostic) => formatDiagnostic(source, diagnostic)).join('\n'));
+    this.diagnostics = diagnostics.map((diagnostic) => ({
+      ...diagnostic,
+      message: withoutPasswords(diagnostic.message),
+    }));
   }
 }
 
-export function formatComplaint(source: string, { line, column, setting, message }: Complaint): string {
+export function formatDiagnostic(source: string, { line, column, setting, message }: Diagnostic): string {
   return withoutPasswords([line ? `${source}:${line}:${column}` : source, setting, message].filter(Boolean).join(': '));
 }
 

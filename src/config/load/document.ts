@@ -13,7 +13,7 @@ import {
   type YAMLMap,
 } from 'yaml';
 import { nearest } from '../../util/text.js';
-import type { Complaint, Place, Step } from '../diagnostics/diagnostics.js';
+import type { Diagnostic, Place, Step } from '../diagnostics/diagnostics.js';
 import { fillVariables, type Environment } from './variables.js';
 import { explainSyntaxError, strayCharacters } from '../diagnostics/yaml-hints.js';
 
@@ -26,7 +26,7 @@ const MAX_DEPTH = 64;
  * typed, so 00123 and 1.10 survive; the schema decides what is a number.
  */
 export class ConfigDocument {
-  readonly complaints: Complaint[] = [];
+  readonly diagnostics: Diagnostic[] = [];
   /** Undefined when the text is not valid YAML. */
   readonly data: unknown;
   private readonly lines = new LineCounter();
@@ -42,7 +42,7 @@ export class ConfigDocument {
     // YAML counts a lone CR as a line break, but the library does not.
     const text = written.replace(/\r\n?/g, '\n');
     if (text.includes('\0')) {
-      this.complaints.push({ line: 1, column: 1, message: 'the file is UTF-16 or binary; save it as UTF-8' });
+      this.diagnostics.push({ line: 1, column: 1, message: 'the file is UTF-16 or binary; save it as UTF-8' });
       return;
     }
     // The library's own check for repeated keys is quadratic; `pairsOf` does it instead.
@@ -51,16 +51,16 @@ export class ConfigDocument {
     this.root = document.contents;
     // These throw the parser so far off that its own complaints point elsewhere.
     for (const { offset, message } of document.errors.length > 0 ? strayCharacters(text) : []) {
-      this.complaints.push({ ...this.placeAt(offset), message });
+      this.diagnostics.push({ ...this.placeAt(offset), message });
     }
-    for (const error of this.complaints.length > 0 ? [] : document.errors) {
+    for (const error of this.diagnostics.length > 0 ? [] : document.errors) {
       const place = this.placeAt(error.pos[0]);
-      if (this.complaints.some(({ line }) => line === place.line)) continue;
+      if (this.diagnostics.some(({ line }) => line === place.line)) continue;
       const line = text.slice(this.lines.lineStarts[place.line - 1], this.lines.lineStarts[place.line]);
-      this.complaints.push({ ...place, message: explainSyntaxError(error, line) });
+      this.diagnostics.push({ ...place, message: explainSyntaxError(error, line) });
     }
     if (text.includes('*')) this.findAnchors(document.contents);
-    if (this.complaints.length === 0) this.data = this.read(this.root, 0) ?? {};
+    if (this.diagnostics.length === 0) this.data = this.read(this.root, 0) ?? {};
   }
 
   /** Where the value at `path` stands, or its key; failing that, the nearest thing that encloses it. */
@@ -148,7 +148,7 @@ export class ConfigDocument {
   }
 
   private complain(node: unknown, message: string): void {
-    this.complaints.push({ ...this.placeOf(node), message });
+    this.diagnostics.push({ ...this.placeOf(node), message });
   }
 
   private placeOf(node: unknown): Place {

@@ -4,7 +4,7 @@ import { InputError } from '../../util/errors.js';
 import { whyUnreadable } from '../../util/files.js';
 import { digest } from '../../util/text.js';
 import { MB } from '../../util/units.js';
-import { ConfigError, formatPath, type Complaint, type Finding } from '../diagnostics/diagnostics.js';
+import { ConfigError, formatPath, type Diagnostic, type Finding } from '../diagnostics/diagnostics.js';
 import { ConfigDocument } from './document.js';
 import { ConfigFiles } from './files.js';
 import { findingsOf } from '../diagnostics/findings.js';
@@ -55,27 +55,27 @@ export function parseConfig(input: ConfigText, options: ParseOptions = {}): Load
   const findings: Finding[] = [];
   const files = new ConfigFiles(input.directory, findings);
   const config = document.data === undefined ? undefined : check(document.data, files, options, findings);
-  if (config && document.complaints.length === 0) {
+  if (config && document.diagnostics.length === 0) {
     return { ...input, config, version: digest([input.text, ...files.read.values()].join('\0')).slice(1, 9) };
   }
   // One complaint for each place: an unset variable also makes its value invalid, and an alias repeats a fault.
-  const byPlace = new Map<string, Complaint>();
-  for (const complaint of [...document.complaints, ...findings.map((finding) => place(finding, document))]) {
-    const where = `${complaint.line}:${complaint.column}`;
-    const id = complaint.setting === undefined || byPlace.has(where) ? where : `${where}:${complaint.message}`;
-    if (!byPlace.has(id)) byPlace.set(id, complaint);
+  const byPlace = new Map<string, Diagnostic>();
+  for (const diagnostic of [...document.diagnostics, ...findings.map((finding) => place(finding, document))]) {
+    const where = `${diagnostic.line}:${diagnostic.column}`;
+    const id = diagnostic.setting === undefined || byPlace.has(where) ? where : `${where}:${diagnostic.message}`;
+    if (!byPlace.has(id)) byPlace.set(id, diagnostic);
   }
   const inOrder = [...byPlace.values()].sort((a, b) => a.line! - b.line! || a.column! - b.column!);
   throw new ConfigError(input.source, inOrder, [...files.read.keys()]);
 }
 
 /** Parses the text again if there is anything to place, since keeping a large file's syntax tree takes much memory. */
-export function warningsIn({ config, text }: LoadedConfig): Complaint[] {
+export function warningsIn({ config, text }: LoadedConfig): Diagnostic[] {
   let document: ConfigDocument | undefined;
   return warningsOf(config).map((finding) => place(finding, (document ??= new ConfigDocument(text, undefined))));
 }
 
-function place({ path, message, at }: Finding, document: ConfigDocument): Complaint {
+function place({ path, message, at }: Finding, document: ConfigDocument): Diagnostic {
   return { ...document.locate(path, at), setting: formatPath(at ? path.slice(0, -1) : path), message };
 }
 

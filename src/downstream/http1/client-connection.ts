@@ -3,7 +3,7 @@ import type { Socket } from 'node:net';
 import { Deadline } from '../../util/time/deadline.js';
 import type { ProblemCode } from '../../http/problems.js';
 import { KB, SECOND } from '../../util/units.js';
-import { answerTo } from '../../engine/local-reply.js';
+import { localReplyTo } from '../../engine/local-reply.js';
 import { forbidCaching } from '../../engine/filters/caching.js';
 import { IpAddress } from '../../http/address.js';
 import { BoundConnections } from '../../upstream/targets/bound-connections.js';
@@ -43,7 +43,7 @@ export class ClientConnection {
     private readonly services: Services,
   ) {
     this.peer = IpAddress.parse(socket.remoteAddress ?? '') ?? IpAddress.UNKNOWN;
-    this.address = this.peer.key(services.engine.plan.config.ipv6_prefix);
+    this.address = this.peer.key(services.engine.compiled.config.ipv6_prefix);
     this.deadline = new Deadline(services.clock, () => this.socket.destroy());
   }
 
@@ -100,14 +100,14 @@ export class ClientConnection {
 
   /** The whole reply is with the socket, which must now get it out. */
   awaitFlush(): void {
-    if (this.socket.writableLength > 0) this.closeIn(this.services.engine.plan.config.clients.body_timeout);
+    if (this.socket.writableLength > 0) this.closeIn(this.services.engine.compiled.config.clients.body_timeout);
   }
 
   end(exchange: Exchange, req: Incoming, now: number): void {
     if (this.exchange !== exchange) return;
     this.exchange = undefined;
     if (this.socket.destroyed) return;
-    const { keep_alive, clients } = this.services.engine.plan.config;
+    const { keep_alive, clients } = this.services.engine.compiled.config;
     if (req.complete) return this.services.isClosing ? this.socket.destroySoon() : this.deadline.set(now + keep_alive);
     // The rest of a refused upload is read and dropped for a while; closing at once could wipe out the refusal.
     this.closeIn(clients.body_timeout);
@@ -122,7 +122,7 @@ export class ClientConnection {
     const { socket } = this;
     if (!socket.writable) return;
     this.report(code, cause);
-    const { status, headers, body } = answerTo({ code, retryIn: code === 'too_many_connections' ? 0 : undefined });
+    const { status, headers, body } = localReplyTo({ code, retryIn: code === 'too_many_connections' ? 0 : undefined });
     forbidCaching(headers);
     headers.push('Content-Length', String(body.length), 'Connection', 'close');
     const lines = headers.map((text, i) => (i % 2 === 0 ? `${text}: ` : `${text}\r\n`)).join('');

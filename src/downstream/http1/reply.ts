@@ -1,17 +1,17 @@
 import { STATUS_CODES, type ServerResponse } from 'node:http';
 import type { RawHeaders } from '../../http/headers.js';
 import { KB } from '../../util/units.js';
-import type { Answer } from '../../engine/local-reply.js';
+import type { LocalReply } from '../../engine/local-reply.js';
 import type { ClientConnection } from './client-connection.js';
 import { flushSoon, type Flushable } from './outbox.js';
-import type { ReplyBody } from '../reply-buffer.js';
+import type { ReplyBuffer } from '../reply-buffer.js';
 import { hasBody, writeHead, writeWhole } from './write-head.js';
 
 /** Up to this size, copying a body in beside its head is cheaper than writing the two apart. */
 const SMALL = 8 * KB;
 
 export interface ReplyHooks {
-  openBody(): ReplyBody;
+  openBody(): ReplyBuffer;
   headRejected(error: unknown): void;
 }
 
@@ -25,7 +25,7 @@ export class Reply implements Flushable {
   isComplete = false;
   private isHeld = true;
   private whole = '';
-  private body: ReplyBody | undefined;
+  private body: ReplyBuffer | undefined;
 
   /**
    * @param length of the body, if `headers` states it
@@ -46,7 +46,7 @@ export class Reply implements Flushable {
 
   /** One of Weir's own. */
   static of(
-    { status, headers, body }: Answer,
+    { status, headers, body }: LocalReply,
     res: ServerResponse,
     connection: ClientConnection,
     hooks: ReplyHooks,
@@ -89,7 +89,7 @@ export class Reply implements Flushable {
     this.body?.release();
   }
 
-  private stream(): ReplyBody | undefined {
+  private stream(): ReplyBuffer | undefined {
     if (this.isHeld && this.writeHead()) this.body = this.hooks.openBody();
     return this.body;
   }

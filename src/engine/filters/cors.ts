@@ -7,7 +7,7 @@ import type { Candidate } from '../../routing/candidates.js';
 import { allowsMethod } from '../../routing/conditions.js';
 import { Request, type RequestHead } from '../../routing/request.js';
 import { Router } from '../../routing/router.js';
-import type { Answer } from '../local-reply.js';
+import type { LocalReply } from '../local-reply.js';
 
 const OWN_HEADERS =
   'Retry-After, X-RateLimit-Limit, X-RateLimit-Remaining, X-RateLimit-Reset, RateLimit, RateLimit-Policy, ' +
@@ -42,7 +42,7 @@ export class Preflights {
 }
 
 /** Undefined if the page may not make the request. */
-export function answerPreflight(cors: CorsSettings, request: Request): Answer | undefined {
+export function answerPreflight(cors: CorsSettings, request: Request): LocalReply | undefined {
   const method = request.header('access-control-request-method')!;
   if (!allowedOrigin(cors, request) || (cors.methods && !allowsMethod(cors.methods, method))) return undefined;
   const headers = [

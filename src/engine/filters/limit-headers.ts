@@ -3,7 +3,7 @@ import { SECOND } from '../../util/units.js';
 import type { Config } from '../../config/model.js';
 import type { Charge } from '../../limits/charge.js';
 import { wholeSeconds } from '../local-reply.js';
-import type { Bill } from '../limit-resolver.js';
+import type { Charges } from '../limit-resolver.js';
 
 const LEGACY = new HeaderNames(['x-ratelimit-limit', 'x-ratelimit-remaining', 'x-ratelimit-reset']);
 
@@ -13,12 +13,12 @@ const LEGACY = new HeaderNames(['x-ratelimit-limit', 'x-ratelimit-remaining', 'x
  */
 export function addLimitHeaders(
   headers: RawHeaders,
-  bill: Bill,
+  charges: Charges,
   style: Config['rate_limit_headers'],
   elapsed: number,
 ): void {
   let closest: Charge | undefined;
-  for (const charge of bill) if (isShown(charge) && (!closest || isCloser(charge, closest))) closest = charge;
+  for (const charge of charges) if (isShown(charge) && (!closest || isCloser(charge, closest))) closest = charge;
   if (!closest || style === 'none') return;
 
   if (style !== 'ietf') {
@@ -31,7 +31,7 @@ export function addLimitHeaders(
     headers.push('X-RateLimit-Reset', `${resetOf(closest, elapsed)}`);
   }
   if (style !== 'x-ratelimit') {
-    const shown = bill.filter(isShown);
+    const shown = charges.filter(isShown);
     headers.push('RateLimit-Policy', shown.map(policyOf).join(', '));
     headers.push('RateLimit', `${quoted(closest.limit.name)};r=${closest.remaining};t=${resetOf(closest, elapsed)}`);
   }

@@ -4,7 +4,7 @@ import { Pacer } from './pacer.js';
 import { Slots } from './slots.js';
 
 /** What an upstream can take: its pace and its slots. This one has them all to itself. */
-export class Supply {
+export class Capacity {
   readonly slots = new Slots();
   protected readonly pacer = new Pacer();
 

@@ -4,7 +4,7 @@
  * Every figure in a claim is absolute, so a lost call or answer is put right by the next.
  */
 
-export interface Claim {
+export interface PermitRequest {
   owner: string;
   /** The upstream's figures. 0 slots means no bound, and an interval of 0 no pace. */
   slots: number;
@@ -24,7 +24,7 @@ export interface Claim {
   pauses: [target: string, length: number][];
 }
 
-export interface Allotment {
+export interface PermitGrant {
   /** The coordinator's time, on which all times here are. */
   now: number;
   /** For each permit, when its request may be sent. */
@@ -42,7 +42,7 @@ export interface Allotment {
   wake: string[];
 }
 
-interface Member extends Pick<Claim, 'owner' | 'held' | 'wants' | 'lane' | 'clients' | 'cost'> {
+interface Member extends Pick<PermitRequest, 'owner' | 'held' | 'wants' | 'lane' | 'clients' | 'cost'> {
   seenAt: number;
   /** Stride scheduling: it rises with each permit, more slowly for a member with more clients, and the lowest is next. */
   pass: number;
@@ -60,7 +60,7 @@ export interface Ledger {
   slots: number;
   leader: string;
   ledUntil: number;
-  pauses: Allotment['pauses'];
+  pauses: PermitGrant['pauses'];
 }
 
 /** How long a silent owner keeps its slots. */
@@ -75,19 +75,19 @@ export function freshLedger(): Ledger {
   return { members: [], level: 0, paidAt: 0, interval: 0, burst: 1, slots: 0, leader: '', ledUntil: 0, pauses: [] };
 }
 
-export function allot(ledger: Ledger, claim: Claim, now: number): Allotment {
-  const me = enrol(ledger, claim, now);
-  settleFigures(ledger, claim, now);
+export function allot(ledger: Ledger, request: PermitRequest, now: number): PermitGrant {
+  const me = enrol(ledger, request, now);
+  settleFigures(ledger, request, now);
   const wake: string[] = [];
   let held = ledger.members.reduce((sum, member) => sum + member.held + member.turns.length, 0);
   let askAgainAt = 0;
   for (let next = neediest(ledger); next && (ledger.slots === 0 || held < ledger.slots); next = neediest(ledger)) {
-    const turn = Math.max(now, ledger.paidAt - (claim.burst - 1) * claim.interval);
+    const turn = Math.max(now, ledger.paidAt - (request.burst - 1) * request.interval);
     if (turn > now + HORIZON) {
       askAgainAt = turn - HORIZON / 2;
       break;
     }
-    ledger.paidAt = Math.max(ledger.paidAt, now) + next.cost * claim.interval;
+    ledger.paidAt = Math.max(ledger.paidAt, now) + next.cost * request.interval;
     ledger.level = Math.max(ledger.level, next.pass);
     next.pass += next.cost / next.clients;
     next.wants--;
@@ -99,17 +99,17 @@ export function allot(ledger: Ledger, claim: Claim, now: number): Allotment {
   me.held += turns.length;
   const clients = ledger.members.reduce((sum, member) => sum + (member.wants > 0 ? member.clients : 0), 0);
   const { slots, leader, pauses } = ledger;
-  return { now, turns, askAgainAt, slots, leads: leader === claim.owner, held, clients, pauses, wake };
+  return { now, turns, askAgainAt, slots, leads: leader === request.owner, held, clients, pauses, wake };
 }
 
-function enrol(ledger: Ledger, claim: Claim, now: number): Member {
+function enrol(ledger: Ledger, request: PermitRequest, now: number): Member {
   ledger.members = ledger.members.filter((member) => now - member.seenAt < HOLD_FOR);
   for (const member of ledger.members) {
     if (now - member.seenAt < FRESH_FOR) continue;
     member.wants = 0;
     member.turns = [];
   }
-  const { owner, held, wants, lane, clients, cost } = claim;
+  const { owner, held, wants, lane, clients, cost } = request;
   let me = ledger.members.find((member) => member.owner === owner);
   if (!me) ledger.members.push((me = { owner, held, wants, lane, clients, cost, seenAt: now, pass: 0, turns: [] }));
   // Time spent wanting nothing is not saved up.
@@ -125,20 +125,20 @@ function enrol(ledger: Ledger, claim: Claim, now: number): Member {
   });
 }
 
-function settleFigures(ledger: Ledger, claim: Claim, now: number): void {
+function settleFigures(ledger: Ledger, request: PermitRequest, now: number): void {
   // Estimators that each moved the limit would confound one another, so one busy process's speaks for all.
-  if (!claim.isEstimated || ledger.slots === 0 || ledger.leader === claim.owner) ledger.slots = claim.slots;
-  if (claim.held + claim.wants > 0 && (ledger.leader === claim.owner || now >= ledger.ledUntil)) {
-    ledger.leader = claim.owner;
+  if (!request.isEstimated || ledger.slots === 0 || ledger.leader === request.owner) ledger.slots = request.slots;
+  if (request.held + request.wants > 0 && (ledger.leader === request.owner || now >= ledger.ledUntil)) {
+    ledger.leader = request.owner;
     ledger.ledUntil = now + LEAD_FOR;
   }
-  ledger.paidAt = repaced(ledger.paidAt, ledger, claim, now);
-  [ledger.interval, ledger.burst] = [claim.interval, claim.burst];
-  if (claim.extraTurns > 0) ledger.paidAt = Math.max(ledger.paidAt, now) + claim.extraTurns * claim.interval;
+  ledger.paidAt = repaced(ledger.paidAt, ledger, request, now);
+  [ledger.interval, ledger.burst] = [request.interval, request.burst];
+  if (request.extraTurns > 0) ledger.paidAt = Math.max(ledger.paidAt, now) + request.extraTurns * request.interval;
   ledger.pauses = ledger.pauses.filter(
-    ([target, until]) => until > now && !claim.pauses.some(([own]) => own === target),
+    ([target, until]) => until > now && !request.pauses.some(([own]) => own === target),
   );
-  for (const [target, length] of claim.pauses) ledger.pauses.push([target, now + length]);
+  for (const [target, length] of request.pauses) ledger.pauses.push([target, now + length]);
 }
 
 interface Pace {
@@ -169,7 +169,7 @@ export interface Coordinator {
   readonly isUp: boolean;
   readonly processes: number;
   /** Rejects if there is no answer in time. */
-  allot(upstream: string, claim: Claim): Promise<Allotment>;
+  allot(upstream: string, request: PermitRequest): Promise<PermitGrant>;
   /** Calls `listener` when there are permits to collect, and when `isUp` changes. It replaces any earlier listener. */
   watch(upstream: string, listener: () => void): void;
 }

@@ -9,7 +9,7 @@ const CROWDED = 100;
  * Enforces the pace a second time, at the moment of writing. Requests leave the queue evenly, but one that has to
  * open a connection is caught up by the next, and a retry does not come from the queue at all.
  */
-export class Turnstile {
+export class SendPacer {
   readonly pacer = new Pacer();
   private readonly line: { cost: number; send: () => void }[] = [];
   private readonly deadline: Deadline;

@@ -1,11 +1,11 @@
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
 import type { Protection } from '../../config/schema/upstreams.js';
-import type { Allotment, Claim, Coordinator } from './coordinator.js';
+import type { PermitGrant, PermitRequest, Coordinator } from './coordinator.js';
 import type { Backlog, Demand } from '../queue/fair-queue.js';
 import { SLACK } from './pacer.js';
-import type { Pauses } from '../availability.js';
-import { Supply } from './capacity.js';
+import type { Availability } from '../availability.js';
+import { Capacity } from './capacity.js';
 
 /** A wake-up can be lost, so a process that waits also asks this often. */
 const ASK_EVERY = 100;
@@ -17,20 +17,20 @@ const MOST_WANTED = 500;
 /** So that a process too busy ever to be on time still gets somewhere. */
 const MOST_MISSED_TURNS = 3;
 
-export interface Customer {
-  readonly pauses: Pauses;
+export interface CapacityUser {
+  readonly pauses: Availability;
   demand(): Demand | undefined;
   /** There may be permits now, or it may be known that there are none. */
-  supplyChanged(): void;
+  capacityChanged(): void;
 }
 
 /** An upstream's capacity, shared with other processes. While the coordinator is down, each has an equal share. */
-export class SharedSupply extends Supply {
+export class SharedCapacity extends Capacity {
   private settings!: Protection;
   /** For each permit in hand, when its request may be sent. */
   private permits: number[] = [];
-  private claimed: Claim | undefined;
-  private latest: Allotment | undefined;
+  private claimed: PermitRequest | undefined;
+  private latest: PermitGrant | undefined;
   private isAsking = false;
   private isStale = false;
   private extraTurns = 0;
@@ -43,7 +43,7 @@ export class SharedSupply extends Supply {
   constructor(
     private readonly upstream: string,
     readonly coordinator: Coordinator,
-    private readonly customer: Customer,
+    private readonly user: CapacityUser,
     private readonly clock: Clock,
   ) {
     super();
@@ -108,7 +108,7 @@ export class SharedSupply extends Supply {
 
   override update(): void {
     if (!this.coordinator.isUp) return;
-    const demand = this.customer.demand();
+    const demand = this.user.demand();
     // A permit that nobody here can use now belongs to someone else.
     if (!demand) this.permits = [];
     if (this.isAsking) return;
@@ -117,7 +117,7 @@ export class SharedSupply extends Supply {
       this.slots.inUse + this.permits.length < (claimed ? claimed.held + (latest?.turns.length ?? 0) : 0);
     const wants = Math.max(0, (demand?.requests ?? 0) - this.permits.length);
     const isNews = this.isScarce ? wants === 0 || demand!.lane !== claimed!.lane : wants > 0;
-    if (hasFreed || isNews || this.isStale || this.extraTurns > 0 || this.customer.pauses.unshared.length > 0) {
+    if (hasFreed || isNews || this.isStale || this.extraTurns > 0 || this.user.pauses.unshared.length > 0) {
       void this.ask(wants, demand);
     }
   }
@@ -145,13 +145,13 @@ export class SharedSupply extends Supply {
       this.aloneUntil = now + RECOVERY;
     }
     this.isStale = true;
-    this.customer.supplyChanged();
+    this.user.capacityChanged();
   }
 
   private async ask(wants: number, demand: Demand | undefined): Promise<void> {
     const { rate, burst = 1 } = this.settings;
     const askedAt = this.clock.now();
-    const claim: Claim = {
+    const request: PermitRequest = {
       owner: this.coordinator.owner,
       slots: this.slots.limit < Infinity ? this.slots.limit : 0,
       isEstimated: this.slots.isEstimated,
@@ -163,33 +163,30 @@ export class SharedSupply extends Supply {
       clients: demand?.clients ?? 1,
       cost: demand?.cost ?? 1,
       extraTurns: this.extraTurns,
-      pauses: this.customer.pauses.unshared.splice(0).map(([target, until]) => [target, until - askedAt]),
+      pauses: this.user.pauses.unshared.splice(0).map(([target, until]) => [target, until - askedAt]),
     };
     [this.isAsking, this.isStale, this.extraTurns] = [true, false, 0];
-    const allotment = await this.coordinator.allot(this.upstream, claim).catch(() => undefined);
-    if (allotment) this.accept(claim, allotment, askedAt);
+    const grant = await this.coordinator.allot(this.upstream, request).catch(() => undefined);
+    if (grant) this.accept(request, grant, askedAt);
     // Asking again at once could spin.
     else await new Promise<void>((resolve) => this.clock.idly(ASK_EVERY, resolve));
     this.isAsking = false;
-    this.customer.supplyChanged();
+    this.user.capacityChanged();
   }
 
-  private accept(claim: Claim, allotment: Allotment, askedAt: number): void {
+  private accept(request: PermitRequest, grant: PermitGrant, askedAt: number): void {
     const now = this.clock.now();
     // The coordinator read its clock between our asking and now, which also corrects for any drift or jump.
-    const offset = (this.clockOffset = Math.min(
-      Math.max(this.clockOffset, askedAt - allotment.now),
-      now - allotment.now,
-    ));
-    [this.claimed, this.latest] = [claim, allotment];
-    for (const turn of allotment.turns) this.permits.push(turn + offset);
-    if (!allotment.leads) this.slots.follow(allotment.slots);
-    for (const [target, until] of allotment.pauses) this.customer.pauses.learn(target, until + offset);
+    const offset = (this.clockOffset = Math.min(Math.max(this.clockOffset, askedAt - grant.now), now - grant.now));
+    [this.claimed, this.latest] = [request, grant];
+    for (const turn of grant.turns) this.permits.push(turn + offset);
+    if (!grant.leads) this.slots.follow(grant.slots);
+    for (const [target, until] of grant.pauses) this.user.pauses.learn(target, until + offset);
 
     this.timer?.cancel();
-    const pacedIn = allotment.askAgainAt > 0 ? allotment.askAgainAt - allotment.now : Infinity;
+    const pacedIn = grant.askAgainAt > 0 ? grant.askAgainAt - grant.now : Infinity;
     const delay = this.isScarce ? Math.min(ASK_EVERY, pacedIn) : RENEW_EVERY;
-    if (claim.held + claim.wants > 0 || allotment.turns.length > 0)
+    if (request.held + request.wants > 0 || grant.turns.length > 0)
       this.timer = this.clock.idly(delay, () => this.wake());
   }
 }

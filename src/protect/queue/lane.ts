@@ -14,8 +14,8 @@ class Flow {
   byStart: Ranked<Flow> | undefined;
   byEnd: Ranked<Flow> | undefined;
 
-  /** @param had the cost of all that the client has been given, on the lane's common scale */
-  constructor(public had: number) {}
+  /** @param startTag the cost of all that the client has been given, on the lane's common scale */
+  constructor(public startTag: number) {}
 }
 
 /**
@@ -27,9 +27,9 @@ export class Lane {
   size = 0;
   cost = 0;
   /** The highest score at which anyone has been served. */
-  private level = HEAD_START;
+  private virtualTime = HEAD_START;
   private readonly flows = new Map<string, Flow>();
-  private readonly scores = new Recent(5 * SECOND);
+  private readonly startTags = new Recent(5 * SECOND);
   /** Flows by their score now, and by their score once all their requests are served. */
   private readonly starts = new RankedSet<Flow>();
   private readonly ends = new RankedSet<Flow>();
@@ -40,14 +40,15 @@ export class Lane {
 
   /** Counts a request that is served without having waited. */
   record(ticket: Ticket, now: number): void {
-    this.serve(ticket, this.scoreOf(ticket.flow, now));
+    this.serve(ticket, this.startTagOf(ticket.flow, now));
   }
 
   add(ticket: Ticket, now: number): void {
     let flow = this.flows.get(ticket.flow);
-    if (!flow) this.flows.set(ticket.flow, (flow = new Flow(this.scoreOf(ticket.flow, now))));
+    if (!flow) this.flows.set(ticket.flow, (flow = new Flow(this.startTagOf(ticket.flow, now))));
     // One who has long been given nothing is as deserving as a newcomer.
-    else if (this.scores.get(ticket.flow, now) === undefined) flow.had = Math.min(flow.had, this.level - HEAD_START);
+    else if (this.startTags.get(ticket.flow, now) === undefined)
+      flow.startTag = Math.min(flow.startTag, this.virtualTime - HEAD_START);
     ticket.earlier = flow.last;
     if (flow.last) flow.last.later = ticket;
     else flow.first = ticket;
@@ -73,8 +74,8 @@ export class Lane {
   /** Removes `next()` and counts it as served. */
   take(ticket: Ticket): void {
     const flow = this.flows.get(ticket.flow)!;
-    this.serve(ticket, flow.had);
-    flow.had += ticket.cost;
+    this.serve(ticket, flow.startTag);
+    flow.startTag += ticket.cost;
     this.remove(ticket);
   }
 
@@ -98,16 +99,16 @@ export class Lane {
 
   private startOf(ticket: Ticket, now: number): number {
     const flow = this.flows.get(ticket.flow);
-    return flow ? flow.had + flow.backlog : this.scoreOf(ticket.flow, now);
+    return flow ? flow.startTag + flow.backlog : this.startTagOf(ticket.flow, now);
   }
 
-  private scoreOf(flow: string, now: number): number {
-    return Math.max(this.scores.get(flow, now) ?? 0, this.level - HEAD_START);
+  private startTagOf(flow: string, now: number): number {
+    return Math.max(this.startTags.get(flow, now) ?? 0, this.virtualTime - HEAD_START);
   }
 
-  private serve(ticket: Ticket, score: number): void {
-    this.level = Math.max(this.level, score);
-    this.scores.set(ticket.flow, score + ticket.cost);
+  private serve(ticket: Ticket, startTag: number): void {
+    this.virtualTime = Math.max(this.virtualTime, startTag);
+    this.startTags.set(ticket.flow, startTag + ticket.cost);
   }
 
   private account(ticket: Ticket, flow: Flow, sign: 1 | -1): void {
@@ -117,7 +118,7 @@ export class Lane {
     if (flow.byStart) this.starts.delete(flow.byStart);
     if (flow.byEnd) this.ends.delete(flow.byEnd);
     if (!flow.first || !flow.last) return void this.flows.delete(ticket.flow);
-    flow.byStart = this.starts.add(flow, flow.had, flow.first.arrival);
-    flow.byEnd = this.ends.add(flow, flow.had + flow.backlog, flow.last.arrival);
+    flow.byStart = this.starts.add(flow, flow.startTag, flow.first.arrival);
+    flow.byEnd = this.ends.add(flow, flow.startTag + flow.backlog, flow.last.arrival);
   }
 }

@@ -4,8 +4,8 @@ import { Failure, messageOf } from '../../util/errors.js';
 import { SECOND } from '../../util/units.js';
 import type { Config } from '../../config/model.js';
 import type { Balance, Inquiry } from '../../engine/balances.js';
-import { LocalBacking } from '../../stores/local-backend.js';
-import { Bank } from '../../stores/primary/worker-session.js';
+import { LocalBackend } from '../../stores/local-backend.js';
+import { PrimaryStore } from '../../stores/primary/worker-session.js';
 import type { EventLog } from '../../telemetry/event-log.js';
 import { LogSink } from '../../telemetry/log-sink.js';
 import { countersOf, mergeSnapshots } from '../../telemetry/merge.js';
@@ -26,8 +26,8 @@ const DEADLINES = {
 
 /** Runs a gateway in each of several processes. They share limits and protection through this one, the primary. */
 export class WorkerPool implements Runner {
-  private readonly backing: LocalBacking;
-  private readonly bank: Bank;
+  private readonly backend: LocalBackend;
+  private readonly primary: PrimaryStore;
   /** Those that have been given a config. */
   private readonly workers = new Set<WorkerProcess>();
   private readonly stdout = isPipe(1) ? new LogSink(process.stdout) : undefined;
@@ -41,8 +41,8 @@ export class WorkerPool implements Runner {
     private readonly log: EventLog,
     private readonly name: string,
   ) {
-    this.backing = new LocalBacking(systemClock, log);
-    this.bank = new Bank(this.backing.store, this.backing.standby, systemClock);
+    this.backend = new LocalBackend(systemClock, log);
+    this.primary = new PrimaryStore(this.backend.store, this.backend.standby, systemClock);
     setUpCluster();
   }
 
@@ -55,7 +55,7 @@ export class WorkerPool implements Runner {
   }
 
   async listen(): Promise<string[]> {
-    await this.backing.prepare(this.config);
+    await this.backend.prepare(this.config);
     const starts = Array.from({ length: this.config.workers }, () => this.startWorker());
     // If one fails, the others must not be left half started.
     await Promise.allSettled(starts);
@@ -66,7 +66,7 @@ export class WorkerPool implements Runner {
   }
 
   async configure(config: Config): Promise<void> {
-    await this.backing.prepare(config);
+    await this.backend.prepare(config);
     const former = this.config;
     const failure = await this.passOn(config);
     if (!failure) return;
@@ -88,7 +88,7 @@ export class WorkerPool implements Runner {
     const merged = mergeSnapshots([...this.departed, ...[...this.workers].flatMap(({ snapshot }) => snapshot ?? [])]);
     return {
       ...merged,
-      backing: { ...merged.backing, ...this.backing.state() },
+      backend: { ...merged.backend, ...this.backend.state() },
       droppedLogLines: merged.droppedLogLines + this.log.sink.dropped + (this.stdout?.dropped ?? 0),
       workers: { running: this.responsive.length, restarts: this.restarts },
     };
@@ -107,7 +107,7 @@ export class WorkerPool implements Runner {
   async drain(timeout: number): Promise<number> {
     this.state = 'draining';
     const cuts = await this.askAll(({ channel }) => channel.askWithin(timeout + DEADLINES.drain, 'drain', timeout));
-    await this.backing.close().finally(() => this.stdout?.close());
+    await this.backend.close().finally(() => this.stdout?.close());
     return cuts.reduce<number>((sum, cut) => sum + (typeof cut === 'number' ? cut : 0), 0);
   }
 
@@ -129,7 +129,7 @@ export class WorkerPool implements Runner {
   }
 
   private async startWorker(): Promise<string[]> {
-    const worker = new WorkerProcess(this.bank, this.stdout, this.log.sink);
+    const worker = new WorkerProcess(this.primary, this.stdout, this.log.sink);
     const { id, pid } = worker;
     const startedAt = systemClock.now();
     let hasEnded = false;

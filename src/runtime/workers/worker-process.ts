@@ -5,7 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { Channel } from '../../util/channel.js';
 import { every, systemClock } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
-import { Teller, type Bank } from '../../stores/primary/worker-session.js';
+import { WorkerSession, type PrimaryStore } from '../../stores/primary/worker-session.js';
 import type { LogSink } from '../../telemetry/log-sink.js';
 import type { Snapshot } from '../../telemetry/snapshot.js';
 import type { WorkerApi } from './worker.js';
@@ -45,11 +45,11 @@ export class WorkerProcess {
   private readonly worker: Worker = cluster.fork();
   private silentPings = 0;
 
-  constructor(bank: Bank, stdout: LogSink | undefined, stderr: LogSink) {
+  constructor(primary: PrimaryStore, stdout: LogSink | undefined, stderr: LogSink) {
     const { worker } = this;
     this.owner = `worker-${worker.id}`;
-    const teller = new Teller(bank, this.owner, (upstream) => this.channel.tell('wake', upstream));
-    this.channel = new Channel<WorkerApi>((messages) => worker.send(messages, () => {}), teller);
+    const session = new WorkerSession(primary, this.owner, (upstream) => this.channel.tell('wake', upstream));
+    this.channel = new Channel<WorkerApi>((messages) => worker.send(messages, () => {}), session);
     relayLines(worker.process.stdout, stdout);
     relayLines(worker.process.stderr, stderr);
     worker.on('error', () => {});
@@ -61,7 +61,7 @@ export class WorkerProcess {
     this.ended = new Promise((resolve) => {
       const end = (cause: string): void => {
         watchdog.cancel();
-        teller.close();
+        session.close();
         resolve(this.isFrozen ? 'it had stopped answering' : cause);
         this.channel.close();
       };

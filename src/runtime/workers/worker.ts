@@ -3,21 +3,21 @@ import { Channel } from '../../util/channel.js';
 import { systemClock } from '../../util/time/clock.js';
 import type { Config } from '../../config/model.js';
 import type { Inquiry } from '../../engine/balances.js';
-import { openBacking } from '../../stores/open.js';
-import { PrimaryBacking } from '../../stores/primary/backend.js';
-import type { TellerApi } from '../../stores/primary/worker-session.js';
+import { openBackend } from '../../stores/open.js';
+import { PrimaryBackend } from '../../stores/primary/backend.js';
+import type { SessionApi } from '../../stores/primary/worker-session.js';
 import { createEventLog } from '../../telemetry/event-log.js';
 import { Gateway } from '../gateway.js';
 
 const log = createEventLog();
-let primary: PrimaryBacking;
+let primary: PrimaryBackend;
 /** Calls that come while it is starting wait for it. */
 let gateway: Promise<Gateway>;
 
 const api = {
   start: async (config: Config, owner: string, name: string) => {
-    primary = new PrimaryBacking(channel, owner, config.workers, systemClock);
-    gateway = openBacking(config, systemClock, log, primary).then((backing) => new Gateway(config, backing, log, name));
+    primary = new PrimaryBackend(channel, owner, config.workers, systemClock);
+    gateway = openBackend(config, systemClock, log, primary).then((backend) => new Gateway(config, backend, log, name));
     return (await gateway).listen();
   },
   configure: async (config: Config) => (await gateway).configure(config),
@@ -33,7 +33,7 @@ export type WorkerApi = typeof api;
 
 // A failure to send means that the primary is gone, which ends this process anyway.
 const send = (messages: unknown[]): boolean => process.send!(messages, undefined, undefined, () => {});
-const channel = new Channel<TellerApi>(send, api);
+const channel = new Channel<SessionApi>(send, api);
 process.on('message', (messages) => channel.receive(messages as unknown[]));
 // A terminal or a service manager signals the whole group. The primary decides what follows, and its exit ends this.
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => {});

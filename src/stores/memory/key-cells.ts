@@ -9,33 +9,33 @@ export class KeyCells {
   private bytes = new Uint8Array(8 * CELL);
   private readonly long: (string | undefined)[] = [];
 
-  set(slot: number, key: string): void {
-    const start = slot * CELL;
+  set(index: number, key: string): void {
+    const start = index * CELL;
     if (start === this.bytes.length) this.bytes = doubled(this.bytes, Uint8Array);
     let fits = key.length < CELL;
     for (let i = 0; fits && i < key.length; i++) fits = (this.bytes[start + 1 + i] = key.charCodeAt(i)) <= 0xff;
     this.bytes[start] = fits ? key.length : TOO_LONG;
-    if (!fits) this.long[slot] = detached(key);
+    if (!fits) this.long[index] = detached(key);
   }
 
-  clear(slot: number): void {
-    if (this.bytes[slot * CELL] === TOO_LONG) this.long[slot] = undefined;
+  clear(index: number): void {
+    if (this.bytes[index * CELL] === TOO_LONG) this.long[index] = undefined;
   }
 
-  holds(slot: number, key: string): boolean {
+  holds(index: number, key: string): boolean {
     const { bytes } = this;
-    const start = slot * CELL;
-    if (bytes[start] === TOO_LONG) return this.long[slot] === key;
+    const start = index * CELL;
+    if (bytes[start] === TOO_LONG) return this.long[index] === key;
     if (bytes[start] !== key.length) return false;
     for (let i = 0; i < key.length; i++) if (bytes[start + 1 + i] !== key.charCodeAt(i)) return false;
     return true;
   }
 
-  get(slot: number): string {
-    const start = slot * CELL;
+  get(index: number): string {
+    const start = index * CELL;
     const length = this.bytes[start]!;
     return length === TOO_LONG
-      ? this.long[slot]!
+      ? this.long[index]!
       : Buffer.from(this.bytes.buffer, start + 1, length).toString('latin1');
   }
 }

@@ -21,60 +21,60 @@ export class KeyIndex {
   /** One more than the highest slot ever given. */
   extent = 0;
   private newest = NONE;
-  private freeSlot = NONE;
+  private freeIndex = NONE;
   private readonly cells = new KeyCells();
   private rows = new Int32Array(8 * WIDTH);
   /** The first slot of each chain, by the low bits of the hash. */
   private chains = new Int32Array(8).fill(NONE);
   private lastKey: string | undefined;
-  private lastSlot = NONE;
+  private lastIndex = NONE;
 
   find(key: string): number {
-    if (key === this.lastKey) return this.lastSlot;
+    if (key === this.lastKey) return this.lastIndex;
     const { rows } = this;
     const hash = hashOf(key);
-    let slot = this.chains[hash & (this.chains.length - 1)]!;
-    while (slot !== NONE && !(rows[slot * WIDTH + HASH] === hash && this.cells.holds(slot, key))) {
-      slot = rows[slot * WIDTH + CHAINED]!;
+    let index = this.chains[hash & (this.chains.length - 1)]!;
+    while (index !== NONE && !(rows[index * WIDTH + HASH] === hash && this.cells.holds(index, key))) {
+      index = rows[index * WIDTH + CHAINED]!;
     }
     this.lastKey = key;
-    return (this.lastSlot = slot);
+    return (this.lastIndex = index);
   }
 
-  keyAt(slot: number): string | undefined {
-    return this.rows[slot * WIDTH + OLDER] === FREE ? undefined : this.cells.get(slot);
+  keyAt(index: number): string | undefined {
+    return this.rows[index * WIDTH + OLDER] === FREE ? undefined : this.cells.get(index);
   }
 
   add(key: string): number {
-    let slot = this.freeSlot;
-    if (slot === NONE) {
+    let index = this.freeIndex;
+    if (index === NONE) {
       if (this.extent === this.chains.length) this.grow();
-      slot = this.extent++;
+      index = this.extent++;
     } else {
-      this.freeSlot = this.rows[slot * WIDTH + CHAINED]!;
+      this.freeIndex = this.rows[index * WIDTH + CHAINED]!;
     }
-    this.cells.set(slot, key);
-    this.rows[slot * WIDTH + HASH] = hashOf(key);
-    this.chain(slot);
-    this.append(slot);
+    this.cells.set(index, key);
+    this.rows[index * WIDTH + HASH] = hashOf(key);
+    this.chain(index);
+    this.append(index);
     this.size++;
     this.lastKey = undefined;
-    return slot;
+    return index;
   }
 
-  touch(slot: number): void {
-    if (slot === this.newest) return;
-    this.unlink(slot);
-    this.append(slot);
+  touch(index: number): void {
+    if (index === this.newest) return;
+    this.unlink(index);
+    this.append(index);
   }
 
-  remove(slot: number): void {
-    this.unchain(slot);
-    this.unlink(slot);
-    this.cells.clear(slot);
-    this.rows[slot * WIDTH + OLDER] = FREE;
-    this.rows[slot * WIDTH + CHAINED] = this.freeSlot;
-    this.freeSlot = slot;
+  remove(index: number): void {
+    this.unchain(index);
+    this.unlink(index);
+    this.cells.clear(index);
+    this.rows[index * WIDTH + OLDER] = FREE;
+    this.rows[index * WIDTH + CHAINED] = this.freeIndex;
+    this.freeIndex = index;
     this.size--;
     this.lastKey = undefined;
   }
@@ -83,38 +83,38 @@ export class KeyIndex {
   private grow(): void {
     this.rows = doubled(this.rows, Int32Array);
     this.chains = new Int32Array(this.chains.length * 2).fill(NONE);
-    for (let slot = 0; slot < this.extent; slot++) this.chain(slot);
+    for (let index = 0; index < this.extent; index++) this.chain(index);
   }
 
-  private chainOf(slot: number): number {
-    return this.rows[slot * WIDTH + HASH]! & (this.chains.length - 1);
+  private chainOf(index: number): number {
+    return this.rows[index * WIDTH + HASH]! & (this.chains.length - 1);
   }
 
-  private chain(slot: number): void {
-    this.rows[slot * WIDTH + CHAINED] = this.chains[this.chainOf(slot)]!;
-    this.chains[this.chainOf(slot)] = slot;
+  private chain(index: number): void {
+    this.rows[index * WIDTH + CHAINED] = this.chains[this.chainOf(index)]!;
+    this.chains[this.chainOf(index)] = index;
   }
 
-  private unchain(slot: number): void {
+  private unchain(index: number): void {
     const { rows, chains } = this;
-    const next = rows[slot * WIDTH + CHAINED]!;
-    let before = chains[this.chainOf(slot)]!;
-    if (before === slot) return void (chains[this.chainOf(slot)] = next);
-    while (rows[before * WIDTH + CHAINED] !== slot) before = rows[before * WIDTH + CHAINED]!;
+    const next = rows[index * WIDTH + CHAINED]!;
+    let before = chains[this.chainOf(index)]!;
+    if (before === index) return void (chains[this.chainOf(index)] = next);
+    while (rows[before * WIDTH + CHAINED] !== index) before = rows[before * WIDTH + CHAINED]!;
     rows[before * WIDTH + CHAINED] = next;
   }
 
-  private append(slot: number): void {
-    this.rows[slot * WIDTH + OLDER] = this.newest;
-    this.rows[slot * WIDTH + NEWER] = NONE;
-    if (this.newest === NONE) this.oldest = slot;
-    else this.rows[this.newest * WIDTH + NEWER] = slot;
-    this.newest = slot;
+  private append(index: number): void {
+    this.rows[index * WIDTH + OLDER] = this.newest;
+    this.rows[index * WIDTH + NEWER] = NONE;
+    if (this.newest === NONE) this.oldest = index;
+    else this.rows[this.newest * WIDTH + NEWER] = index;
+    this.newest = index;
   }
 
-  private unlink(slot: number): void {
-    const older = this.rows[slot * WIDTH + OLDER]!;
-    const newer = this.rows[slot * WIDTH + NEWER]!;
+  private unlink(index: number): void {
+    const older = this.rows[index * WIDTH + OLDER]!;
+    const newer = this.rows[index * WIDTH + NEWER]!;
     if (older === NONE) this.oldest = newer;
     else this.rows[older * WIDTH + NEWER] = newer;
     if (newer === NONE) this.newest = older;

@@ -3,29 +3,29 @@ import { bucket } from '../../limits/algorithms/bucket.js';
 import { doubled } from './key-cells.js';
 
 /** Holds one state for each slot. A state that is changed must be `put` back before the next call. */
-export interface Shelf<State> {
+export interface StateArray<State> {
   /** A fresh state, not yet in any slot. */
   blank(): State;
-  get(slot: number): State;
-  put(slot: number, state: State): void;
-  clear(slot: number): void;
+  get(index: number): State;
+  put(index: number, state: State): void;
+  clear(index: number): void;
 }
 
-export class ObjectShelf<State> implements Shelf<State> {
+export class ObjectArray<State> implements StateArray<State> {
   private readonly states: (State | undefined)[] = [];
 
   constructor(readonly blank: () => State) {}
 
-  get(slot: number): State {
-    return this.states[slot]!;
+  get(index: number): State {
+    return this.states[index]!;
   }
 
-  put(slot: number, state: State): void {
-    this.states[slot] = state;
+  put(index: number, state: State): void {
+    this.states[index] = state;
   }
 
-  clear(slot: number): void {
-    this.states[slot] = undefined;
+  clear(index: number): void {
+    this.states[index] = undefined;
   }
 }
 
@@ -35,7 +35,7 @@ const WIDTH = 4;
  * Buckets as rows of a typed array: 32 bytes a key, and nothing for the garbage collector to visit.
  * `get` gives a copy, which a bucket's `assess` changes freely.
  */
-export class BucketShelf implements Shelf<BucketState> {
+export class BucketArray implements StateArray<BucketState> {
   private rows = new Float64Array(8 * WIDTH);
   private readonly gaps = new Map<number, BucketState['gaps']>();
   private readonly stored = bucket.fresh();
@@ -47,30 +47,30 @@ export class BucketShelf implements Shelf<BucketState> {
     return this.unstored;
   }
 
-  get(slot: number): BucketState {
+  get(index: number): BucketState {
     const { rows, stored } = this;
-    const row = slot * WIDTH;
+    const row = index * WIDTH;
     stored.level = rows[row]!;
     stored.at = rows[row + 1]!;
     stored.interval = rows[row + 2]!;
     stored.capacity = rows[row + 3]!;
-    stored.gaps = this.gaps.size > 0 ? this.gaps.get(slot) : undefined;
+    stored.gaps = this.gaps.size > 0 ? this.gaps.get(index) : undefined;
     return stored;
   }
 
-  put(slot: number, state: BucketState): void {
-    const row = slot * WIDTH;
+  put(index: number, state: BucketState): void {
+    const row = index * WIDTH;
     if (row === this.rows.length) this.rows = doubled(this.rows, Float64Array);
     const { rows } = this;
     rows[row] = state.level;
     rows[row + 1] = state.at;
     rows[row + 2] = state.interval;
     rows[row + 3] = state.capacity;
-    if (state.gaps) this.gaps.set(slot, state.gaps);
-    else this.clear(slot);
+    if (state.gaps) this.gaps.set(index, state.gaps);
+    else this.clear(index);
   }
 
-  clear(slot: number): void {
-    if (this.gaps.size > 0) this.gaps.delete(slot);
+  clear(index: number): void {
+    if (this.gaps.size > 0) this.gaps.delete(index);
   }
 }

@@ -9,14 +9,14 @@ import type { Store } from '../../limits/store.js';
 import { window } from '../../limits/algorithms/window.js';
 import { isStandIn } from '../standby.js';
 import { SettledDate } from './settled-date.js';
-import { BucketShelf, ObjectShelf } from './state-arrays.js';
+import { BucketArray, ObjectArray } from './state-arrays.js';
 import { Table } from './table.js';
 
 const NEW_TABLE: Record<Rule['kind'], (name: string, date: SettledDate) => Table> = {
-  bucket: (name) => new Table(name, bucket, new BucketShelf(), true),
-  window: (name) => new Table(name, window, new ObjectShelf(() => window.fresh()), true),
-  quota: (name, date) => new Table(name, quota, new ObjectShelf(() => quota.fresh()), false, (wall) => date.of(wall)),
-  concurrency: (name) => new Table(name, concurrency, new ObjectShelf(() => concurrency.fresh()), false),
+  bucket: (name) => new Table(name, bucket, new BucketArray(), true),
+  window: (name) => new Table(name, window, new ObjectArray(() => window.fresh()), true),
+  quota: (name, date) => new Table(name, quota, new ObjectArray(() => quota.fresh()), false, (wall) => date.of(wall)),
+  concurrency: (name) => new Table(name, concurrency, new ObjectArray(() => concurrency.fresh()), false),
 };
 
 const SWEEP_EVERY = 10 * SECOND;

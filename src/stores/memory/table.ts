@@ -2,7 +2,7 @@ import type { Rule } from '../../config/rules.js';
 import type { Algorithm } from '../../limits/algorithms/algorithm.js';
 import type { Charge } from '../../limits/charge.js';
 import { KeyIndex, NONE } from './key-index.js';
-import type { Shelf } from './state-arrays.js';
+import type { StateArray } from './state-arrays.js';
 
 /** The counter that new keys share when a table that may not evict is full. No real key looks like it. */
 const OVERFLOW = '(overflow)';
@@ -11,9 +11,9 @@ const OVERFLOW = '(overflow)';
 export class Table<R extends Rule = Rule, State = unknown> {
   /** Keys that were dropped early, or had to share a counter, because the table was full. */
   overflows = 0;
-  private readonly index = new KeyIndex();
+  private readonly keys = new KeyIndex();
   /** What `assess` last looked at, for `spend`. */
-  private slot = NONE;
+  private index = NONE;
   private state: State | undefined;
 
   /**
@@ -23,27 +23,27 @@ export class Table<R extends Rule = Rule, State = unknown> {
   constructor(
     readonly name: string,
     readonly algorithm: Algorithm<R, State>,
-    private readonly shelf: Shelf<State>,
+    private readonly states: StateArray<State>,
     private readonly evicts: boolean,
     private readonly sweepTime: (now: number) => number = (now) => now,
   ) {}
 
   get size(): number {
-    return this.index.size;
+    return this.keys.size;
   }
 
   assess(charge: Charge, now: number): void {
-    let slot = this.index.find(charge.key);
-    if (slot === NONE && !this.evicts && !this.hasRoom(charge.limit.max_keys, now)) {
+    let index = this.keys.find(charge.key);
+    if (index === NONE && !this.evicts && !this.hasRoom(charge.limit.max_keys, now)) {
       charge.counter = OVERFLOW;
       this.overflows++;
-      slot = this.index.find(OVERFLOW);
+      index = this.keys.find(OVERFLOW);
     }
-    const state = slot === NONE ? this.shelf.blank() : this.shelf.get(slot);
+    const state = index === NONE ? this.states.blank() : this.states.get(index);
     this.algorithm.assess(state, charge.rule as R, charge, now);
-    this.slot = slot;
+    this.index = index;
     this.state = state;
-    if (slot !== NONE) this.index.touch(slot);
+    if (index !== NONE) this.keys.touch(index);
   }
 
   /** Pays the charge that was last assessed. */
@@ -52,71 +52,71 @@ export class Table<R extends Rule = Rule, State = unknown> {
     this.algorithm.spend(state, charge.rule as R, charge, now);
     charge.paid = true;
     charge.paidAt = now;
-    if (this.slot === NONE) {
+    if (this.index === NONE) {
       if (this.evicts && !this.hasRoom(charge.limit.max_keys, now)) this.evictOldest(charge.limit.max_keys);
-      this.slot = this.index.add(charge.counter);
+      this.index = this.keys.add(charge.counter);
     }
-    this.shelf.put(this.slot, state);
+    this.states.put(this.index, state);
   }
 
   refund(charge: Charge, now: number): void {
-    const slot = this.index.find(charge.counter);
-    if (slot === NONE) return;
-    const state = this.shelf.get(slot);
+    const index = this.keys.find(charge.counter);
+    if (index === NONE) return;
+    const state = this.states.get(index);
     this.algorithm.refund(state, charge.rule as R, charge, now);
-    if (this.algorithm.freshAt(state) <= this.sweepTime(now)) this.remove(slot);
-    else this.shelf.put(slot, state);
+    if (this.algorithm.freshAt(state) <= this.sweepTime(now)) this.remove(index);
+    else this.states.put(index, state);
   }
 
   delete(key: string): void {
-    const slot = this.index.find(key);
-    if (slot !== NONE) this.remove(slot);
+    const index = this.keys.find(key);
+    if (index !== NONE) this.remove(index);
   }
 
   /** It may be iterated in slices while the table is in use. */
   *entries(): Generator<[key: string, state: State]> {
-    for (let slot = 0; slot < this.index.extent; slot++) {
-      const key = this.index.keyAt(slot);
-      if (key !== undefined) yield [key, this.shelf.get(slot)];
+    for (let index = 0; index < this.keys.extent; index++) {
+      const key = this.keys.keyAt(index);
+      if (key !== undefined) yield [key, this.states.get(index)];
     }
   }
 
   get(key: string): State | undefined {
-    const slot = this.index.find(key);
-    return slot === NONE ? undefined : this.shelf.get(slot);
+    const index = this.keys.find(key);
+    return index === NONE ? undefined : this.states.get(index);
   }
 
   set(key: string, state: State): void {
-    const slot = this.index.find(key);
-    this.shelf.put(slot === NONE ? this.index.add(key) : slot, state);
+    const index = this.keys.find(key);
+    this.states.put(index === NONE ? this.keys.add(key) : index, state);
   }
 
   /** Drops up to `most` of the oldest counters that equal fresh ones, and returns how many. */
   sweep(now: number, most: number): number {
     const time = this.sweepTime(now);
     let dropped = 0;
-    for (; dropped < most && this.index.oldest !== NONE; dropped++) {
-      if (this.algorithm.freshAt(this.shelf.get(this.index.oldest)) > time) break;
-      this.remove(this.index.oldest);
+    for (; dropped < most && this.keys.oldest !== NONE; dropped++) {
+      if (this.algorithm.freshAt(this.states.get(this.keys.oldest)) > time) break;
+      this.remove(this.keys.oldest);
     }
     return dropped;
   }
 
   private hasRoom(maxKeys: number, now: number): boolean {
     this.sweep(now, 2);
-    return this.index.size < maxKeys;
+    return this.keys.size < maxKeys;
   }
 
   /** Two at a time while above the bound, so that a table shrinks to a lowered `max_keys`. */
   private evictOldest(maxKeys: number): void {
-    for (let turn = 0; turn < 2 && this.index.size >= maxKeys; turn++) {
-      this.remove(this.index.oldest);
+    for (let turn = 0; turn < 2 && this.keys.size >= maxKeys; turn++) {
+      this.remove(this.keys.oldest);
       this.overflows++;
     }
   }
 
-  private remove(slot: number): void {
-    this.index.remove(slot);
-    this.shelf.clear(slot);
+  private remove(index: number): void {
+    this.keys.remove(index);
+    this.states.clear(index);
   }
 }

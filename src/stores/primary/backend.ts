@@ -1,17 +1,17 @@
 import type { Channel } from '../../util/channel.js';
 import type { Clock } from '../../util/time/clock.js';
 import type { Rule } from '../../config/rules.js';
-import type { Allotment, Claim, Coordinator } from '../../protect/capacity/coordinator.js';
+import type { PermitGrant, PermitRequest, Coordinator } from '../../protect/capacity/coordinator.js';
 import { accountOf, type Charge } from '../../limits/charge.js';
-import type { BackingState, InstanceBacking } from '../backend.js';
+import type { BackendState, InstanceBackend } from '../backend.js';
 import { LeasingStore } from '../leases.js';
 import type { Remote } from '../remote.js';
 import { isStandIn, type Standby } from '../standby.js';
 import { readRow, toRow, type Row, type Terms } from './rows.js';
-import type { TellerApi } from './worker-session.js';
+import type { SessionApi } from './worker-session.js';
 
 /** A worker's counters and capacity, which are in the primary process. It never fails, since no worker outlives that. */
-export class PrimaryBacking implements InstanceBacking, Remote, Coordinator {
+export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
   readonly isUp = true;
   readonly store: LeasingStore;
   readonly standby: Standby = {
@@ -29,7 +29,7 @@ export class PrimaryBacking implements InstanceBacking, Remote, Coordinator {
   private readonly numberOfTerms = new Map<string, number>();
 
   constructor(
-    private readonly channel: Pick<Channel<TellerApi>, 'ask' | 'tell'>,
+    private readonly channel: Pick<Channel<SessionApi>, 'ask' | 'tell'>,
     readonly owner: string,
     readonly processes: number,
     clock: Clock,
@@ -56,8 +56,8 @@ export class PrimaryBacking implements InstanceBacking, Remote, Coordinator {
     readRow(await this.channel.ask('inspect', this.rowOf(charge), reset), charge);
   }
 
-  allot(upstream: string, claim: Claim): Promise<Allotment> {
-    return this.channel.ask('allot', upstream, claim);
+  allot(upstream: string, request: PermitRequest): Promise<PermitGrant> {
+    return this.channel.ask('allot', upstream, request);
   }
 
   watch(upstream: string, listener: () => void): void {
@@ -77,7 +77,7 @@ export class PrimaryBacking implements InstanceBacking, Remote, Coordinator {
     return Promise.resolve();
   }
 
-  state(): BackingState {
+  state(): BackendState {
     return { tables: {} };
   }
 

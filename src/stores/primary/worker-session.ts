@@ -1,5 +1,11 @@
 import type { Clock } from '../../util/time/clock.js';
-import { allot, freshLedger, type Allotment, type Claim, type Ledger } from '../../protect/capacity/coordinator.js';
+import {
+  allot,
+  freshLedger,
+  type PermitGrant,
+  type PermitRequest,
+  type Ledger,
+} from '../../protect/capacity/coordinator.js';
 import type { Charge } from '../../limits/charge.js';
 import type { Debt } from '../debts.js';
 import type { MemoryStore } from '../memory/store.js';
@@ -7,10 +13,10 @@ import type { LocalStandby, Reset } from '../standby.js';
 import { fromRow, toRow, type Row, type Terms } from './rows.js';
 
 /** What the primary process keeps for all its workers. */
-export class Bank {
+export class PrimaryStore {
   readonly ledgers = new Map<string, Ledger>();
   /** By the owner's name. */
-  readonly tellers = new Map<string, Teller>();
+  readonly sessions = new Map<string, WorkerSession>();
 
   constructor(
     readonly store: MemoryStore,
@@ -20,18 +26,18 @@ export class Bank {
 }
 
 /** Serves one worker from the bank, and frees what it held when it dies. */
-export class Teller {
+export class WorkerSession {
   private readonly terms: Terms[] = [];
   private readonly inProgress = new Map<number, Charge>();
   private numbered = 0;
 
   /** @param wake tells the worker that it has permits to collect */
   constructor(
-    private readonly bank: Bank,
+    private readonly primary: PrimaryStore,
     private readonly owner: string,
     private readonly wake: (upstream: string) => void,
   ) {
-    bank.tellers.set(owner, this);
+    primary.sessions.set(owner, this);
   }
 
   define(terms: Terms): void {
@@ -40,8 +46,8 @@ export class Teller {
 
   decide(rows: Row[], drawsFrom: number): Row[] {
     const charges = rows.map((row) => this.read(row));
-    this.bank.store.take(charges.slice(0, drawsFrom));
-    for (const draw of charges.slice(drawsFrom)) this.bank.store.draw(draw);
+    this.primary.store.take(charges.slice(0, drawsFrom));
+    for (const draw of charges.slice(drawsFrom)) this.primary.store.draw(draw);
     for (const charge of charges) {
       if (charge.paid && charge.rule.kind === 'concurrency')
         this.inProgress.set((charge.mark = ++this.numbered), charge);
@@ -53,50 +59,50 @@ export class Teller {
     const receipt = this.read(row);
     receipt.paid = true;
     if (receipt.rule.kind === 'concurrency') this.inProgress.delete(receipt.mark);
-    this.bank.store.giveBack(receipt);
+    this.primary.store.giveBack(receipt);
   }
 
   async inspect(row: Row, reset: boolean): Promise<Row> {
     const charge = this.read(row);
-    await this.bank.store.inspect(charge, reset);
+    await this.primary.store.inspect(charge, reset);
     return toRow(row[0], charge);
   }
 
   mirror(row: Row): void {
-    this.bank.standby.mirror(this.read(row));
+    this.primary.standby.mirror(this.read(row));
   }
 
   credit(row: Row): void {
-    this.bank.standby.credit(this.read(row));
+    this.primary.standby.credit(this.read(row));
   }
 
   owe(row: Row, used: number): void {
-    this.bank.standby.owe(this.read(row), used);
+    this.primary.standby.owe(this.read(row), used);
   }
 
   debts(most: number): Debt[] {
-    return this.bank.standby.debts(most);
+    return this.primary.standby.debts(most);
   }
 
   settle(debts: Debt[]): void {
-    this.bank.standby.settle(debts);
+    this.primary.standby.settle(debts);
   }
 
   reset(reset: Reset): void {
-    this.bank.standby.reset(reset);
+    this.primary.standby.reset(reset);
   }
 
-  allot(upstream: string, claim: Claim): Allotment {
-    const { ledgers, tellers, clock } = this.bank;
+  allot(upstream: string, request: PermitRequest): PermitGrant {
+    const { ledgers, sessions, clock } = this.primary;
     if (!ledgers.has(upstream)) ledgers.set(upstream, freshLedger());
-    const allotment = allot(ledgers.get(upstream)!, claim, clock.now());
-    for (const owner of allotment.wake) tellers.get(owner)?.wake(upstream);
-    return allotment;
+    const grant = allot(ledgers.get(upstream)!, request, clock.now());
+    for (const owner of grant.wake) sessions.get(owner)?.wake(upstream);
+    return grant;
   }
 
   close(): void {
-    const { store, ledgers, tellers } = this.bank;
-    tellers.delete(this.owner);
+    const { store, ledgers, sessions } = this.primary;
+    sessions.delete(this.owner);
     for (const charge of this.inProgress.values()) store.giveBack(charge);
     for (const ledger of ledgers.values()) ledger.members = ledger.members.filter(({ owner }) => owner !== this.owner);
   }
@@ -106,4 +112,4 @@ export class Teller {
   }
 }
 
-export type TellerApi = Omit<Teller, 'close'>;
+export type SessionApi = Omit<WorkerSession, 'close'>;

@@ -3,7 +3,7 @@ import type { Log } from '../../util/log.js';
 import type { Config, RedisConfig, Scope } from '../../config/model.js';
 import type { Coordinator } from '../../protect/capacity/coordinator.js';
 import type { Store } from '../../limits/store.js';
-import type { Backing, BackingState, InstanceBacking } from '../backend.js';
+import type { StateBackend, BackendState, InstanceBackend } from '../backend.js';
 import { FallbackStore } from '../fallback.js';
 import { LeasingStore } from '../leases.js';
 import { ScopedStore } from '../scoped.js';
@@ -15,7 +15,7 @@ import { DebtCollector } from './debt-collector.js';
 import { Link } from './link.js';
 
 /** Counters and capacity in Redis, with this instance's own behind it: for `scope: instance`, and for when it fails. */
-export class RedisBacking implements Backing {
+export class RedisBackend implements StateBackend {
   readonly store: Store;
   private readonly link: Link;
   private readonly collector: DebtCollector;
@@ -27,7 +27,7 @@ export class RedisBacking implements Backing {
   /** @param processesHere how many processes share `own` */
   constructor(
     config: RedisConfig,
-    private readonly own: InstanceBacking,
+    private readonly own: InstanceBackend,
     processesHere: number,
     clock: Clock,
     log: Log,
@@ -68,7 +68,7 @@ export class RedisBacking implements Backing {
     void this.collector.collect();
   }
 
-  state(): BackingState {
+  state(): BackendState {
     const { isUp, cause, processes, calls, failures, eviction } = this.link;
     return {
       ...this.own.state(),

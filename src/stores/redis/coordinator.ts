@@ -4,7 +4,7 @@ import { messageOf } from '../../util/errors.js';
 import type { Log } from '../../util/log.js';
 import { SECOND } from '../../util/units.js';
 import { showable } from '../../keys/keys.js';
-import type { Allotment, Claim, Coordinator } from '../../protect/capacity/coordinator.js';
+import type { PermitGrant, PermitRequest, Coordinator } from '../../protect/capacity/coordinator.js';
 import { connect } from './client.js';
 import { isCallError } from './errors.js';
 import type { Link } from './link.js';
@@ -18,7 +18,7 @@ const RETRY_AFTER = 2 * SECOND;
 export class RedisCoordinator implements Coordinator {
   readonly owner: string;
   private readonly listeners = new Map<string, () => void>();
-  private readonly claims = new Map<string, Claim>();
+  private readonly requests = new Map<string, PermitRequest>();
   private subscriber: Redis | Cluster | undefined;
   private isRefused = false;
   private hasWarned = false;
@@ -44,12 +44,12 @@ export class RedisCoordinator implements Coordinator {
     return this.link.processes;
   }
 
-  async allot(upstream: string, claim: Claim): Promise<Allotment> {
+  async allot(upstream: string, request: PermitRequest): Promise<PermitGrant> {
     const { client, keyPrefix } = this.link;
-    this.claims.set(upstream, claim);
+    this.requests.set(upstream, request);
     const key = `${keyPrefix}protect:{${showable(upstream)}}`;
     const answer = await this.link
-      .call((deadline) => client.allot(1, key, deadline, JSON.stringify(claim), `${keyPrefix}wake:`, upstream))
+      .call((deadline) => client.allot(1, key, deadline, JSON.stringify(request), `${keyPrefix}wake:`, upstream))
       .catch((error: Error) => {
         if (isCallError(error)) this.standDown();
         throw error;
@@ -60,7 +60,7 @@ export class RedisCoordinator implements Coordinator {
       turns: turns.map(Number),
       askAgainAt: Number(askAgainAt),
       slots,
-      leads: leader === claim.owner,
+      leads: leader === request.owner,
       held,
       clients,
       pauses: pauses.map(([target, until]) => [target, Number(until)]),
@@ -79,7 +79,7 @@ export class RedisCoordinator implements Coordinator {
     this.listeners.clear();
     const nothing = { held: 0, wants: 0, extraTurns: 0, pauses: [] };
     await Promise.allSettled(
-      Array.from(this.claims, ([upstream, claim]) => this.allot(upstream, { ...claim, ...nothing })),
+      Array.from(this.requests, ([upstream, request]) => this.allot(upstream, { ...request, ...nothing })),
     );
   }
 

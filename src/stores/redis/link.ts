@@ -12,13 +12,13 @@ import { isCallError, isCrossSlot, isMissingDatabase, isOutOfMemory } from './er
 import { EvictionWatch } from './eviction.js';
 
 const BEAT_EVERY = SECOND;
-const PROBE_EVERY = 250;
+const RETRY_EVERY = 250;
 /** A connection that has not answered for this long is replaced. */
 const HANG_UP_AFTER = 2 * SECOND;
 /** Redis refuses a call that it runs this much past the timeout; an answer before then still comes, and is refunded. */
 const LATENESS = SECOND;
 /** A Redis that was full hovers at its limit, so it must pass this many probes in a row. */
-const PROBES_AFTER_OOM = 4;
+const BEATS_AFTER_OOM = 4;
 const BEATS_BETWEEN_CHECKS = 5;
 
 /**
@@ -46,7 +46,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   private timer: Timer | undefined;
   private isClosed = false;
   private beats = 0;
-  private goodProbes = 0;
+  private goodBeats = 0;
   /** On Redis's clock. */
   private resetsHeardUntil = '0';
   private reportedAt = -Infinity;
@@ -166,18 +166,18 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
 
   private async beat(timeout = this.config.timeout): Promise<void> {
     try {
-      const [processes, now] = await this.within(timeout, this.probe());
+      const [processes, now] = await this.within(timeout, this.checkAndBeat());
       this.answeredAt = this.clock.now();
       this.clockOffset = Number(now) - this.answeredAt;
       this.counts = [...(this.hasCounted ? this.counts.slice(-3) : []), processes];
       this.hasCounted = true;
       if (this.beats++ % BEATS_BETWEEN_CHECKS === 0) void this.eviction.check();
-      if (++this.goodProbes >= PROBES_AFTER_OOM || !isOutOfMemory(this.cause)) this.goUp();
+      if (++this.goodBeats >= BEATS_AFTER_OOM || !isOutOfMemory(this.cause)) this.goUp();
     } catch (error) {
       this.goDown(error);
       this.seekAnother();
     }
-    this.beatIn(this.isUp ? BEAT_EVERY : PROBE_EVERY);
+    this.beatIn(this.isUp ? BEAT_EVERY : RETRY_EVERY);
   }
 
   private beatIn(delay: number): void {
@@ -186,7 +186,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   }
 
   /** A write, so that a replica or a full Redis does not pass for a working one. */
-  private async probe(): ReturnType<Client['heartbeat']> {
+  private async checkAndBeat(): ReturnType<Client['heartbeat']> {
     const { client } = this;
     if (client instanceof Cluster) await Promise.all(mastersOf(client).map((node) => node.ping()));
     if (!this.isUp) await confirmDatabase(client);
@@ -221,7 +221,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   }
 
   private goDown(error: unknown): void {
-    this.goodProbes = 0;
+    this.goodBeats = 0;
     if (this.cause || this.isClosed) return;
     const isConnected = this.client.status === 'ready';
     this.cause = isConnected ? messageOf(error) : this.connectionError || 'the connection is closed';
@@ -233,6 +233,6 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
       `Redis is unavailable (${this.cause}); until it is back, on_failure: ${on_failure} applies`,
     );
     this.emit('change');
-    this.beatIn(PROBE_EVERY);
+    this.beatIn(RETRY_EVERY);
   }
 }

@@ -152,7 +152,7 @@ function applyIds({ limits, next }: Tracked): boolean {
 }
 
 function refuseUnclear({ limits, next }: Tracked, { formerOf, dropped }: Matching, source: string): void {
-  const complaints = next.flatMap((record, i) => {
+  const diagnostics = next.flatMap((record, i) => {
     if (formerOf.has(record) || !record.isInline || record.algorithm !== 'quota') return [];
     const rival = dropped.find(
       ({ algorithm, key, period }) => algorithm === 'quota' && key === record.key && period === record.period,
@@ -163,5 +163,5 @@ function refuseUnclear({ limits, next }: Tracked, { formerOf, dropped }: Matchin
       'make the edit in smaller steps. To start afresh, give it a name under the top-level limits';
     return { setting: formatPath(limits[i]!.origin), message };
   });
-  if (complaints.length > 0) throw new ConfigError(source, complaints);
+  if (diagnostics.length > 0) throw new ConfigError(source, diagnostics);
 }

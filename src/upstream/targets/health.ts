@@ -16,7 +16,7 @@ export type CheckResult =
 
 export interface HealthHooks {
   /** Asks for the health path, or with none, only connects. */
-  probe(done: (result: CheckResult) => void): void;
+  runCheck(done: (result: CheckResult) => void): void;
   /** Whether no other target of its upstream is up. */
   isLast(): boolean;
   /** Whether it may be working on requests, of this process or another. */
@@ -34,7 +34,7 @@ export class Health {
   private checksSinceSuccess = Infinity;
   private bench = FIRST_BENCH;
   private timer: Timer | undefined;
-  private isProbing = false;
+  private isChecking = false;
   private isStopped = false;
 
   constructor(
@@ -45,7 +45,7 @@ export class Health {
   configure(checks: Upstream['health']): void {
     const isSame = checks?.path === this.checks?.path && checks?.every === this.checks?.every;
     this.checks = checks;
-    if (!isSame) this.probeIn(0);
+    if (!isSame) this.checkIn(0);
   }
 
   stop(): void {
@@ -70,7 +70,7 @@ export class Health {
     // One slow or broken endpoint must not take out the last target.
     if (reached && this.hooks.isLast()) return;
     this.set(false, cause);
-    this.probeIn(reached ? this.bench : RECONNECT_EVERY);
+    this.checkIn(reached ? this.bench : RECONNECT_EVERY);
     if (reached) this.bench = Math.min(this.bench * 2, LONGEST_BENCH);
   }
 
@@ -81,17 +81,17 @@ export class Health {
     this.hooks.changed(isUp, cause);
   }
 
-  private probeIn(delay: number): void {
+  private checkIn(delay: number): void {
     this.timer?.cancel();
-    if (this.isStopped || this.isProbing || (this.isUp && !this.checks)) return;
+    if (this.isStopped || this.isChecking || (this.isUp && !this.checks)) return;
     this.timer = this.clock.idly(delay, () => {
-      this.isProbing = true;
-      this.hooks.probe((result) => this.probed(result));
+      this.isChecking = true;
+      this.hooks.runCheck((result) => this.checked(result));
     });
   }
 
-  private probed(result: CheckResult): void {
-    this.isProbing = false;
+  private checked(result: CheckResult): void {
+    this.isChecking = false;
     if (this.isStopped) return;
     if (result.outcome === 'passed') this.set(true, 'it answers again');
     if (result.outcome === 'passed' || ('cause' in result && this.isOverruled(result.outcome))) this.failedChecks = 0;
@@ -99,7 +99,7 @@ export class Health {
       this.set(false, `its health check failed: ${result.cause}`);
     }
     this.checksSinceSuccess++;
-    this.probeIn(this.checks?.every ?? RECONNECT_EVERY);
+    this.checkIn(this.checks?.every ?? RECONNECT_EVERY);
   }
 
   /** Real traffic outranks a check. But a target that says it is unwell is drained, as long as another can take over. */

@@ -2,7 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Clock } from '../../util/time/clock.js';
 import type { Log } from '../../util/log.js';
 import type { Upstream } from '../../config/model.js';
-import type { Pauses } from '../../protect/availability.js';
+import type { Availability } from '../../protect/availability.js';
 import { Target, type TargetHost } from './target.js';
 
 /** Each request earns this much of a retry, so that retries add at most a fifth to an outage's load. */
@@ -15,7 +15,7 @@ export class Pool {
   targets: Target[] = [];
   retries = 0;
   private savedRetries = FIRST_RETRIES;
-  private turn = 0;
+  private cursor = 0;
 
   constructor(
     public upstream: Upstream,
@@ -39,17 +39,17 @@ export class Pool {
   }
 
   /** The healthy target with the fewest requests in progress; equals take turns. */
-  pick(pauses: Pauses | undefined, avoid: readonly Target[] | undefined): Target | undefined {
+  pick(pauses: Availability | undefined, avoid: readonly Target[] | undefined): Target | undefined {
     const { targets } = this;
     let best: Target | undefined;
-    const start = this.turn;
+    const start = this.cursor;
     for (let step = 1; step <= targets.length; step++) {
       const index = (start + step) % targets.length;
       const target = targets[index]!;
       if (!target.health.isUp || avoid?.includes(target) || pauses?.has(target.address.url)) continue;
       if (best && best.inProgress <= target.inProgress) continue;
       best = target;
-      this.turn = index;
+      this.cursor = index;
     }
     return best;
   }

@@ -44,7 +44,7 @@ export class Target {
     const { clock, log } = host;
     this.dialer = new Dialer(address, upstream.tls, clock);
     this.health = new Health(clock, {
-      probe: (done) => this.probe(done),
+      runCheck: (done) => this.runCheck(done),
       isLast,
       mayBeBusy: () => this.inProgress > 0 || !host.isAlone,
       changed: (isUp, cause) => {
@@ -116,7 +116,7 @@ export class Target {
     this.closeIdleConnections();
   }
 
-  private probe(done: (result: CheckResult) => void): void {
+  private runCheck(done: (result: CheckResult) => void): void {
     const { health, timeout } = this.upstream;
     const request = health && {
       path: joinPaths(this.address.basePath, health.path),

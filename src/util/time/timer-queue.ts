@@ -3,7 +3,7 @@ import { Deadline, INSTANT } from './deadline.js';
 import { RankedSet, type Ranked } from '../collections/ranked-set.js';
 
 /** Hands over items at their times, strictly in order, which Node's own timers do not promise. */
-export class Agenda<T> {
+export class TimerQueue<T> {
   private readonly entries = new RankedSet<T>();
   private readonly deadline: Deadline;
   private added = 0;
