@@ -33,7 +33,8 @@ export class Authenticator {
     if (!key) return undefined;
     // Where keys and tokens share a header, a token is no guess at a key.
     const digest = digestOfApiKey(key);
-    return this.tokens && looksLikeJwt(key) && !this.byApiKey.has(digest) ? undefined : digest;
+    const isToken = this.tokens && name === 'authorization' && key.startsWith('eyJ') && looksLikeJwt(key);
+    return isToken && !this.byApiKey.has(digest) ? undefined : digest;
   }
 
   ownerOf(apiKey: string): Identity | undefined {

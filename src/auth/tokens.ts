@@ -3,11 +3,10 @@ import type * as Jose from 'jose';
 import type { LRUCache } from 'lru-cache';
 import type { Clock } from '../util/time/clock.js';
 import { messageOf } from '../util/errors.js';
-import type { Log } from '../util/log.js';
 import { detached } from '../util/text.js';
 import { MB, MINUTE, SECOND } from '../util/units.js';
 import type { JwtSettings } from '../config/schema/identity.js';
-import { Jwks, KeysUnavailable } from './jwks.js';
+import { Jwks, KeysUnavailable, type TokenEnvironment } from './jwks.js';
 
 export type Claims = Record<string, unknown>;
 
@@ -44,15 +43,16 @@ interface Remembered {
 
 /** Verifies JSON Web Tokens, and remembers the outcome so that a known token is answered at once. */
 export class TokenVerifier {
+  private readonly clock: Clock;
   private cache: LRUCache<string, Remembered> | undefined;
   private readonly pending = new Map<string, Promise<Verdict>>();
   private readonly verifier: Promise<(token: string) => Promise<Jose.JWTVerifyResult>>;
 
   constructor(
     readonly settings: JwtSettings,
-    private readonly clock: Clock,
-    private readonly log: Log,
+    private readonly environment: TokenEnvironment,
   ) {
+    this.clock = environment.clock;
     this.verifier = this.load();
   }
 
@@ -71,7 +71,7 @@ export class TokenVerifier {
     const { jwks_url, secret, public_key, issuer, audience } = this.settings;
     // jose accepts only the algorithms that fit the kind of key, and never "none".
     const key = secret ? createSecretKey(Buffer.from(secret)) : public_key ? createPublicKey(public_key) : undefined;
-    const keys = key ? () => key : new Jwks(jwks_url!, jose, this.clock, this.log).keyFor;
+    const keys = key ? () => key : new Jwks(jwks_url!, jose, this.environment).keyFor;
     const options = { issuer, audience, clockTolerance: NBF_TOLERANCE / SECOND };
     return (token) => jose.jwtVerify(token, keys, { ...options, currentDate: new Date(this.clock.wall()) });
   }

@@ -25,6 +25,8 @@ export interface Config extends Omit<
   routes: Route[];
   /** Certificates and other files that were read to make this config. */
   files: string[];
+  /** The file or URL, for messages. */
+  source: string;
   /** Whether it is for the middleware. */
   isEmbedded: boolean;
 }

@@ -100,20 +100,19 @@ export function ruleFor(
   return { kind: 'quota', capacity: rate.count, rate, unit, timezone: figures.timezone ?? 'UTC' };
 }
 
-const scaled = new WeakMap<Rule, Map<string, Rule>>();
+const scaled = new WeakMap<Rule, Map<number, Rule>>();
 
-/** The rule that admits `factor` times as much, in whole requests, and at least `least` at once. */
-export function scaleRule(rule: Rule, factor: number, least = 1): Rule {
+/** The rule that admits `factor` times as much, in whole requests, and at least one at once. */
+export function scaleRule(rule: Rule, factor: number): Rule {
   if (factor === 1) return rule;
-  const known = scaled.get(rule) ?? new Map<string, Rule>();
+  const known = scaled.get(rule) ?? new Map<number, Rule>();
   scaled.set(rule, known);
-  const id = `${factor} ${least}`;
-  if (!known.has(id)) {
-    const capacity = Math.max(Math.floor(rule.capacity * factor + 1e-6), Math.min(least, rule.capacity));
+  if (!known.has(factor)) {
+    const capacity = Math.max(Math.floor(rule.capacity * factor + 1e-6), 1);
     known.set(
-      id,
+      factor,
       rule.kind === 'bucket' ? { ...rule, capacity, interval: rule.interval / factor } : { ...rule, capacity },
     );
   }
-  return known.get(id)!;
+  return known.get(factor)!;
 }

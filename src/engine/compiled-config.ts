@@ -1,13 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Clock } from '../util/time/clock.js';
 import { removeHeaders } from '../http/headers.js';
-import type { Log } from '../util/log.js';
 import type { Config, Route } from '../config/model.js';
 import { ClientAddresses } from '../auth/client-address.js';
 import { compileCondition, type Test } from '../routing/conditions.js';
 import { Authenticator } from '../auth/authenticator.js';
 import { Request } from '../routing/request.js';
 import { Router } from '../routing/router.js';
+import type { TokenEnvironment } from '../auth/jwks.js';
 import { TokenVerifier } from '../auth/tokens.js';
 import { LimitResolver } from './limit-resolver.js';
 import { Preflights } from './filters/cors.js';
@@ -26,19 +25,19 @@ export class CompiledConfig {
   constructor(
     readonly config: Config,
     former: CompiledConfig | undefined,
-    clock: Clock,
-    log: Log,
+    environment: TokenEnvironment,
   ) {
+    const { clock, log } = environment;
     const { routes, auth } = config;
     this.router = new Router(routes);
     this.preflights = routes.some(({ cors }) => cors) ? new Preflights(routes, this.router) : undefined;
     this.addresses = new ClientAddresses(config, log);
-    // Fetched keys and verified tokens outlast a reload that leaves their settings alone.
+    // Verified tokens outlast a reload that leaves their settings alone.
     const tokens = former?.authenticator.tokens;
     const isSame = isDeepStrictEqual(auth.jwt, tokens?.settings);
     this.authenticator = new Authenticator(
       config,
-      isSame ? tokens : auth.jwt && new TokenVerifier(auth.jwt, clock, log),
+      isSame ? tokens : auth.jwt && new TokenVerifier(auth.jwt, environment),
     );
     this.limitResolver = new LimitResolver(config);
     this.guesses = new KeyGuesses(config, this.limitResolver, former?.guesses, clock);

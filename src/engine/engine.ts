@@ -1,5 +1,6 @@
 import { TimerQueue } from '../util/time/timer-queue.js';
 import type { Clock } from '../util/time/clock.js';
+import { LocalKeyArchive, type KeyArchive } from '../auth/jwks.js';
 import type { Log } from '../util/log.js';
 import type { Config, Scope } from '../config/model.js';
 import type { Coordinator } from '../protect/capacity/coordinator.js';
@@ -14,6 +15,7 @@ export interface Surroundings {
   clock: Clock;
   store: Store;
   log: Log;
+  keyArchive?: KeyArchive;
   coordinatorFor?: (scope: Scope) => Coordinator | undefined;
   isTargetUp?: (upstream: string, target: string) => boolean;
 }
@@ -30,6 +32,7 @@ export class Engine {
   compiled!: CompiledConfig;
   /** No request may start after this time. */
   closesAt = Infinity;
+  private readonly keyArchive: KeyArchive;
   private draining: Gate[] = [];
 
   constructor(
@@ -39,6 +42,7 @@ export class Engine {
     const { clock, store } = surroundings;
     this.clock = clock;
     this.store = store;
+    this.keyArchive = surroundings.keyArchive ?? new LocalKeyArchive();
     this.turns = new TimerQueue(clock, (context) => context.turnCame());
     this.configure(config);
   }
@@ -46,7 +50,7 @@ export class Engine {
   /** Applies from the next request. A gate that the config no longer has drains under its old figures. */
   configure(config: Config): void {
     const { log, coordinatorFor, isTargetUp } = this.surroundings;
-    this.compiled = new CompiledConfig(config, this.compiled, this.clock, log);
+    this.compiled = new CompiledConfig(config, this.compiled, { clock: this.clock, log, keyArchive: this.keyArchive });
     const former = new Map(this.gates);
     this.gates.clear();
     for (const { name, protect, url } of config.upstreams) {

@@ -13,6 +13,9 @@ import type { Charges, LimitResolver } from './limit-resolver.js';
 /** Each key that an address proves leaves a count here for a day, where every worker and gateway can see it. */
 const PROOFS = builtInLimit('proved API keys', { algorithm: 'sliding_window', rate: '1000000/d', precision: '6h' });
 
+/** Of the limits on routes that require auth, this many of the smallest bar an address on all other routes too. */
+const STRICTEST = 4;
+
 /** The counter of an address's wrong keys, at any limit. */
 export const wrongKeysOf = (ip: string): string => `wrong-keys:${ip}`;
 
@@ -23,47 +26,61 @@ export const wrongKeysOf = (ip: string): string => `wrong-keys:${ip}`;
  */
 export class KeyGuesses {
   private readonly overall: Limit;
+  private readonly strictest: Limit[];
   /** Spares the store for keys that this process has seen proved in the last hour or two. */
   private readonly proved: Recent;
 
   constructor(
-    { auth: { wrong_keys } }: Config,
+    { auth: { wrong_keys }, routes }: Config,
     private readonly limitResolver: LimitResolver,
     former: KeyGuesses | undefined,
     private readonly clock: Clock,
   ) {
     this.overall = builtInLimit('wrong API keys', { rate: `${wrong_keys.count}/${wrong_keys.period}ms` });
+    const guarding = new Set(
+      routes.flatMap(({ auth, limits }) => (auth === 'required' ? limits.filter(countsFailures) : [])),
+    );
+    this.strictest = [...guarding].sort((a, b) => a.rule.capacity - b.rule.capacity).slice(0, STRICTEST);
     this.proved = former?.proved ?? new Recent(HOUR);
   }
 
-  /** The bill that bars the address from trying `apiKey`, if there is one. A wrong key that may be tried is counted. */
+  /** The charges that bar the address from trying `apiKey`, if any do. A wrong key that may be tried is counted. */
   bar(store: Store, routed: Routed, apiKey: string, isRight: boolean): MaybePromise<Charges | undefined> {
     const pair = `${routed.ip} ${apiKey}`;
     if (isRight && this.proved.get(pair, this.clock.now())) return undefined;
-    const charges = this.chargesFor(routed);
     const proof = new Charge(PROOFS, PROOFS.rule, digest(pair), 1);
     const accept = (): undefined => {
       if (!isRight) return;
       this.proved.set(pair, 1);
       void store.take([proof]);
     };
-    return andThen(isRight ? store.peek(charges) : store.take(charges), (isAllowed) => {
-      if (isAllowed || charges.some(({ isUnknown }) => isUnknown)) return accept();
+    return andThen(this.attempt(store, routed, isRight), (refused) => {
+      if (!refused || refused.some(({ isUnknown }) => isUnknown)) return accept();
       // A wrong key is looked up too, so that the time taken tells nothing.
       return andThen(store.peek([proof]), () =>
-        isRight && !proof.isUnknown && proof.remaining < PROOFS.rule.capacity ? accept() : charges,
+        isRight && !proof.isUnknown && proof.remaining < PROOFS.rule.capacity ? accept() : refused,
       );
     });
   }
 
-  private chargesFor({ match: { route }, request, ip }: Routed): Charges {
-    const countsFailures = (limit: Limit): boolean =>
-      !limit.dry_run &&
-      limit.algorithm !== 'concurrency' &&
-      limit.count_status?.includes(401) !== false &&
-      this.limitResolver.appliesTo(limit, request);
-    const key = wrongKeysOf(ip);
-    const charges = route.limits.filter(countsFailures).map((limit) => new Charge(limit, limit.rule, key, route.cost));
-    return [...charges, new Charge(this.overall, this.overall.rule, key, 1)];
+  /** The charges that refuse one more wrong key, if any do. */
+  private attempt(
+    store: Store,
+    { match: { route }, request, ip }: Routed,
+    isRight: boolean,
+  ): MaybePromise<Charges | undefined> {
+    const charge = (limit: Limit, cost: number): Charge<Limit> => new Charge(limit, limit.rule, wrongKeysOf(ip), cost);
+    const own = route.limits.filter((limit) => countsFailures(limit) && this.limitResolver.appliesTo(limit, request));
+    const here = [...own.map((limit) => charge(limit, route.cost)), charge(this.overall, 1)];
+    const elsewhere = this.strictest.filter((limit) => !own.includes(limit)).map((limit) => charge(limit, 1));
+    return andThen(elsewhere.length === 0 || store.peek(elsewhere), (isAllowed) =>
+      isAllowed
+        ? andThen(isRight ? store.peek(here) : store.take(here), (fits) => (fits ? undefined : here))
+        : elsewhere,
+    );
   }
+}
+
+function countsFailures({ dry_run, algorithm, count_status }: Limit): boolean {
+  return !dry_run && algorithm !== 'concurrency' && count_status?.includes(401) !== false;
 }

@@ -60,3 +60,10 @@ export const HOP_BY_HOP: readonly string[] = [
   'transfer-encoding',
   'upgrade',
 ];
+
+/** Adds to Vary and leaves it as one line, since some caches read only the last. */
+export function addVary(headers: RawHeaders, names: string): void {
+  const earlier = allHeaders(headers, 'vary');
+  if (earlier.length > 0) removeHeaders(headers, (name) => name === 'vary');
+  headers.push('Vary', [...earlier, names].join(', '));
+}

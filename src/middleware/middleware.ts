@@ -50,7 +50,7 @@ export async function createMiddleware(
       ? parseConfig(readConfigFile(config), options).config
       : configFromObject(config, options);
   const registry = new LimitRegistry(systemClock, log);
-  const confirm = await registry.identify(checked, typeof config === 'string' ? config : 'config');
+  const confirm = await registry.identify(checked);
   const backend = await openBackend(checked, systemClock, log);
   await confirm();
   const engine = new Engine(checked, {

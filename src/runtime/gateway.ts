@@ -52,6 +52,7 @@ export class Gateway implements Services, Runner {
     this.engine = new Engine(config, {
       clock: this.clock,
       store: backend.store,
+      keyArchive: backend.keyArchive,
       log,
       coordinatorFor: (scope) => backend.coordinatorFor(scope),
       isTargetUp: (upstream, url) => this.pools.byName.get(upstream)?.find(url)?.health.isUp ?? true,

@@ -54,7 +54,7 @@ export class Supervisor {
     this.watcher.remember(this.source.files);
     const startFrom = async (input: ConfigText): Promise<string[]> => {
       const loaded = parseConfig(input, this.options);
-      const confirm = await this.registry.identify(loaded.config, loaded.source);
+      const confirm = await this.registry.identify(loaded.config);
       this.runner = await createRunner(loaded.config);
       const urls = await this.runner
         .listen()
@@ -136,7 +136,7 @@ export class Supervisor {
   private async apply(loaded: LoadedConfig, trigger: string): Promise<void> {
     const effective = { ...loaded, config: withFixedSettings(this.running.config, loaded.config) };
     const needsRestart = needingRestart(this.running.config, loaded.config);
-    const confirm = await this.registry.identify(effective.config, effective.source);
+    const confirm = await this.registry.identify(effective.config);
     await this.runner.configure(effective.config);
     await confirm();
     this.adopt(effective);

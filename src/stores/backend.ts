@@ -1,3 +1,4 @@
+import type { KeyArchive } from '../auth/jwks.js';
 import type { Config, Scope } from '../config/model.js';
 import type { Coordinator } from '../protect/capacity/coordinator.js';
 import type { Store } from '../limits/store.js';
@@ -23,6 +24,8 @@ export interface BackendState {
 /** All that stands behind an engine: where its counters live, and what keeps them. */
 export interface StateBackend {
   readonly store: Store;
+  /** Undefined if this process has nobody to share fetched keys with. */
+  readonly keyArchive?: KeyArchive;
   /** Undefined if a `protect` of this scope is this process's alone. */
   coordinatorFor(scope: Scope): Coordinator | undefined;
   /** Gets ready for a config, before any request is decided under it. @throws Failure */

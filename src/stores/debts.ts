@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import type { Clock } from '../util/time/clock.js';
 import type { Log } from '../util/log.js';
 import { detached } from '../util/text.js';
+import { DAY } from '../util/units.js';
 import type { Rule } from '../config/rules.js';
 import { accountOf, type Account, type Charge } from '../limits/charge.js';
 import type { Reset } from './standby.js';
@@ -24,6 +25,8 @@ export interface Debt {
   spentAt: number;
   /** From this time on it no longer matters. */
   until: number;
+  /** For how long after it is added it might be sent again. */
+  receiptTime: number;
 }
 
 /** The debts of one instance. */
@@ -85,10 +88,13 @@ export class Debts {
     }
   }
 
-  forgive({ id, key, at }: Reset): void {
+  /** Returns whether anything was owed from before the reset. */
+  forgive({ id, key, at }: Reset): boolean {
+    const { changes } = this;
     for (const debt of this.all.values()) {
       if (debt.key === key && debt.limit.id === id && debt.spentAt <= at) this.remove(debt);
     }
+    return this.changes > changes;
   }
 
   /** Drops the others as it meets them. */
@@ -108,7 +114,7 @@ export class Debts {
     }
     if (!this.accounts.has(limit)) this.accounts.set(limit, accountOf(limit));
     const id = `${this.run}.${++this.numbered}`;
-    const figures = { version: 0, cost: 0, used: 0, spentAt: 0, until: 0 };
+    const figures = { version: 0, cost: 0, used: 0, spentAt: 0, until: 0, receiptTime: DAY };
     const debt = { id, limit: this.accounts.get(limit)!, rule, key: detached(key), ...figures };
     this.all.set(id, debt);
     this.open.set(counterOf(debt), debt);

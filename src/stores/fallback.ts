@@ -55,20 +55,20 @@ export class FallbackStore implements Store {
 
   /** The shared store has answered `charge`. */
   answered(charge: Charge): void {
-    const { rule, remaining, resetIn } = charge;
+    const { limit, rule, key, cost, remaining, resetIn } = charge;
     if (!this.isFollowed(charge) || (!isWorthKeeping(resetIn) && remaining >= rule.capacity / 2)) return;
-    const standIn = this.standInFor(charge, 1);
-    standIn.cost = Math.ceil(((rule.capacity - remaining) * standIn.rule.capacity) / rule.capacity);
+    const standIn = new Charge(standInLimit(limit), rule, key, rule.capacity - remaining);
     standIn.resetIn = resetIn;
-    this.own.standby.mirror(standIn);
+    // One shard's balance says little of the others', so there only this instance's own spending is followed.
+    if (limit.shards === 1 || !charge.fits) this.own.standby.mirror(standIn);
+    else if (charge.paid) this.own.standby.credit(Object.assign(standIn, { cost: -cost }));
   }
 
   /** The shared store is being given `receipt` back. */
   refunded(receipt: Charge): void {
-    if (!this.isFollowed(receipt) || !isWorthKeeping(receipt.resetIn)) return;
-    const standIn = this.standInFor(receipt, 1);
-    standIn.cost = Math.floor((receipt.cost * standIn.rule.capacity) / receipt.rule.capacity);
-    this.own.standby.credit(standIn);
+    const { limit, rule, key, cost, resetIn } = receipt;
+    if (!this.isFollowed(receipt) || !isWorthKeeping(resetIn)) return;
+    this.own.standby.credit(Object.assign(new Charge(standInLimit(limit), rule, key, cost), { resetIn }));
   }
 
   private isFollowed({ rule }: Charge): boolean {
@@ -88,25 +88,30 @@ export class FallbackStore implements Store {
         Object.assign(charge, { fits: charge.limit.dry_run, isUnknown: true, wait: SECOND });
       return !charges.some(({ vetoes }) => vetoes);
     }
-    const standIns = charges.map((charge) => this.standInFor(charge, charge.cost));
+    const standIns = charges.map((charge) => this.standInFor(charge));
     return andThen(this.own.store[how](standIns), (admitted) => {
       charges.forEach((charge, i) => this.adopt(charge, standIns[i]!));
       return admitted;
     });
   }
 
-  private standInFor({ limit, rule, key }: Charge, cost: number): Charge {
+  private standInFor({ limit, rule, key, cost }: Charge): Charge {
     const own = standInLimit(limit);
     // With `allow`, counting goes on against no bound, so that what is spent can still be added back.
     if (this.onFailure === 'allow') return new Charge(own, scaleRule(rule, 1e15 / rule.capacity), key, cost);
     const isCommon = limit.key.every(({ source }) => COMMON.includes(source));
     const factor = isCommon ? Math.min(1, this.status.share() * HEADROOM) : 1;
-    return new Charge(own, scaleRule(rule, factor, rule.kind === 'concurrency' ? 1 : cost), key, cost);
+    if (rule.kind === 'concurrency') return new Charge(own, scaleRule(rule, factor), key, cost);
+    // The counter stands for the whole fleet's, so each request here also pays for those at other instances.
+    // A multiple of 1/1024 adds up without rounding.
+    const weighted = Math.floor((1024 * cost) / factor) / 1024;
+    return new Charge(own, rule, key, rule.kind === 'bucket' ? weighted : Math.min(weighted, rule.capacity));
   }
 
   private adopt(charge: Charge, standIn: Charge): void {
     const { store, standby } = this.own;
     charge.adopt(standIn);
+    charge.remaining = Math.floor((standIn.remaining * charge.cost) / standIn.cost);
     charge.isUnknown = this.onFailure === 'allow';
     if (!standIn.paid) return;
     const { kind } = charge.rule;

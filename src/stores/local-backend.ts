@@ -18,6 +18,8 @@ export class LocalBackend implements InstanceBackend {
   readonly store: MemoryStore;
   readonly standby: LocalStandby;
   private readonly debts: Debts;
+  /** The ids of limits whose saved counts have become debts in this run. */
+  private readonly handedOver = new Set<string>();
   private quotaFile: QuotaFile | undefined;
   private debtFile: DebtFile | undefined;
   private counterFile: CounterFile | undefined;
@@ -45,9 +47,10 @@ export class LocalBackend implements InstanceBackend {
     const quotas = limits.filter(({ algorithm }) => algorithm === 'quota');
     const shared = quotas.filter(({ scope }) => redis && scope === 'fleet');
     const own = quotas.filter((limit) => !shared.includes(limit));
-    if (this.quotaFile) await this.handOver(this.quotaFile, shared);
-    else if (own.length > 0) this.quotaFile = await this.openQuotas(state_dir, own, shared);
+    if (own.length > 0) this.quotaFile ??= await this.openQuotas(state_dir, own);
+    if (this.quotaFile) this.handOver(this.quotaFile, shared);
     else if (shared.length > 0 && QuotaFile.existsIn(state_dir)) await this.migrateQuotas(state_dir, shared);
+    for (const { id } of own) this.handedOver.delete(id);
 
     if (isEmbedded || this.counterFile) return;
     this.counterFile = new CounterFile(config, store, clock);
@@ -73,7 +76,7 @@ export class LocalBackend implements InstanceBackend {
     for (const result of [quotas, debts]) if (result.status === 'rejected') throw result.reason;
   }
 
-  private async openQuotas(directory: string, own: Limit[], shared: Limit[]): Promise<QuotaFile> {
+  private async openQuotas(directory: string, own: Limit[]): Promise<QuotaFile> {
     const file = new QuotaFile(directory, this.store, this.clock, this.log);
     await file.open();
     const saved = new Set(this.store.tablesOf('quota').map(([id]) => id));
@@ -82,48 +85,45 @@ export class LocalBackend implements InstanceBackend {
       const names = fresh.length > 10 ? plural(fresh.length, 'quota') : listed(fresh, 'and');
       this.log.info({}, `${directory} has no saved counts for ${names}, so counting starts afresh`);
     }
-    await this.handOver(file, shared);
     await file.startSaving();
     return file;
   }
 
   /** The folder is not needed otherwise, and may be another gateway's, so a failure does not stop the start. */
   private async migrateQuotas(directory: string, shared: Limit[]): Promise<void> {
+    if (shared.every(({ id }) => this.handedOver.has(id))) return;
     const file = new QuotaFile(directory, this.store, this.clock, this.log);
     try {
       await file.open();
-      await this.handOver(file, shared).finally(() => file.close());
+      // The file must have its origin before Redis hears of that.
+      await file.startSaving();
+      this.handOver(file, shared);
+      await file.close();
     } catch (error) {
       this.log.warn({}, `Saved quotas cannot be added to Redis, where they start afresh: ${messageOf(error)}`);
     }
   }
 
   /**
-   * Turns saved counts of quotas that are now in Redis into debts. These are on disk before the counts leave it, and
-   * their ids follow from the file, so a crash in between neither loses nor doubles any.
+   * Turns saved counts of quotas that are now in Redis into debts. The counts stay in the file, in case Redis is taken
+   * away again. Each start makes the same debts, so Redis adds them only once.
    */
-  private async handOver(file: QuotaFile, shared: Limit[]): Promise<void> {
+  private handOver({ origin }: QuotaFile, shared: Limit[]): void {
     const tables = new Map(this.store.tablesOf('quota'));
-    const moving = shared.filter(({ id }) => tables.has(id));
-    if (moving.length === 0) return;
-    const [stamp, wall] = [await file.stamp(), this.clock.wall()];
-    for (const { rule, ...settings } of moving) {
-      if (rule.kind !== 'quota') continue;
+    const wall = this.clock.wall();
+    for (const { rule, ...settings } of shared.filter(({ id }) => !this.handedOver.has(id))) {
       const limit = accountOf(settings);
-      const table = tables.get(limit.id)!;
-      const unbounded = { ...rule, capacity: Number.MAX_SAFE_INTEGER };
+      const table = tables.get(limit.id);
+      this.handedOver.add(limit.id);
+      if (!table || rule.kind !== 'quota') continue;
+      const until = periodAt(rule, wall).end;
       for (const [key] of table.entries()) {
-        const balance = new Charge(limit, unbounded, key, 0);
-        table.assess(balance, wall);
-        const used = unbounded.capacity - balance.remaining;
-        const [id, until] = [digest(`${stamp} ${limit.id} ${key}`), periodAt(rule, wall).end];
-        if (used > 0)
-          this.standby.inherit({ id, version: 1, limit, rule, key, cost: used, used, spentAt: wall, until });
+        const used = this.store.usedAt(new Charge(limit, rule, key, 0));
+        const id = digest(`${origin} ${limit.id} ${key} ${until}`);
+        const times = { spentAt: 0, until, receiptTime: until - wall };
+        if (used > 0) this.standby.inherit({ id, version: used, limit, rule, key, cost: used, used, ...times });
       }
-      this.log.info({ limit: limit.name }, `The saved counts of ${limit.name} are being added to Redis`);
+      this.log.info({ limit: limit.name }, `The saved counts of ${limit.name} go to Redis, unless it has them already`);
     }
-    await this.debtFile!.autosave.save();
-    for (const { id } of moving) this.store.dropQuotas(id);
-    await file.autosave.save();
   }
 }

@@ -1,6 +1,7 @@
 import type { Clock } from '../util/time/clock.js';
 import type { MaybePromise } from '../util/maybe-promise.js';
-import { SECOND } from '../util/units.js';
+import { Recent } from '../util/collections/recent.js';
+import { DAY, SECOND } from '../util/units.js';
 import type { Rule } from '../config/rules.js';
 import { Charge, type Account } from '../limits/charge.js';
 import type { Debt, Debts } from './debts.js';
@@ -37,9 +38,12 @@ export interface Reset {
 
 /** What an instance keeps for the time when Redis is away: stand-in counters, and the debts that they run up. */
 export interface Standby {
-  /** Sets a stand-in counter to have `cost` used, and to be whole again in `resetIn`. */
+  /**
+   * Sets a stand-in counter to have `cost` used, and to be whole again in `resetIn`. A `cost` that fills it is only a
+   * lower bound, since another tier or config may have spent more.
+   */
   mirror(standIn: Charge): void;
-  /** Gives `cost` back to a stand-in counter. */
+  /** Gives `cost` back to a stand-in counter; or if that is below zero, takes it. */
   credit(standIn: Charge): void;
   /** @param used all that the stand-in now counts, this charge included */
   owe(charge: Charge, used: number): void;
@@ -50,19 +54,25 @@ export interface Standby {
 }
 
 export class LocalStandby implements Standby {
+  /** Each worker hears each reset, and a new one hears all of the last day's. */
+  private readonly heardResets = new Recent(DAY);
+  private readonly startedAt: number;
+
   constructor(
     private readonly store: MemoryStore,
     private readonly ledger: Debts,
     private readonly clock: Clock,
-  ) {}
+  ) {
+    this.startedAt = clock.wall();
+  }
 
   mirror(standIn: Charge): void {
+    if (standIn.cost >= standIn.rule.capacity) standIn.cost = Math.max(standIn.cost, this.store.usedAt(standIn));
     this.store.overwrite(standIn);
   }
 
   credit(standIn: Charge): void {
-    this.store.peek([standIn]);
-    standIn.cost = standIn.rule.capacity - standIn.remaining - standIn.cost;
+    standIn.cost = this.store.usedAt(standIn) - standIn.cost;
     this.store.overwrite(standIn);
   }
 
@@ -79,8 +89,11 @@ export class LocalStandby implements Standby {
   }
 
   reset(reset: Reset): void {
-    this.store.delete(reset.kind, reset.id + STAND_IN, reset.key);
-    this.ledger.forgive(reset);
+    const { kind, id, key, at } = reset;
+    const name = JSON.stringify(reset);
+    if (this.heardResets.get(name, this.clock.now())) return;
+    this.heardResets.set(name, 1);
+    if (this.ledger.forgive(reset) || at >= this.startedAt) this.store.delete(kind, id + STAND_IN, key);
   }
 
   /** Takes on a debt from an earlier run. Until Redis has it, the stand-in must count it. */

@@ -3,7 +3,7 @@ import type * as Re2 from 're2js';
 import { InputError, messageOf } from './errors.js';
 
 /** The work for each character grows with the compiled size, so counted repeats may add only this much to it. */
-const MAX_EXPANSION = 1000;
+const MAX_EXPANSION = 600;
 /** `^` and plain text, then the start of a lookahead. */
 const LEADING_LOOKAHEAD = /^(\^(?:[\w/~-]|\\[^\w])*)\(\?([=!])/;
 /** One escape, class or other character of a pattern. */
@@ -59,12 +59,20 @@ function compile(source: string, flags: string): Re2.RE2JS {
     (/\(\?<[=!]/.test(atoms) ? RE2JS.LOOKBEHINDS : 0);
   let pattern: Re2.RE2JS;
   try {
-    pattern = RE2JS.compile(RE2JS.translateRegExp(source), options);
+    pattern = RE2JS.compile(RE2JS.translateRegExp(source.replace(ATOM, spelledForRe2)), options);
   } catch (error) {
-    throw new InputError(`cannot run in linear time: ${messageOf(error)}`);
+    throw new InputError(`is not supported by the linear-time engine: ${messageOf(error)}`);
   }
   if (pattern.programSize() <= MAX_EXPANSION + 2 * source.length) return pattern;
   throw new InputError('its counted repeats are too large to run quickly; write + or * in place of {n,m}');
+}
+
+/** In a JavaScript class, a dash beside \w is only a dash, and \b is a backspace. */
+function spelledForRe2(atom: string): string {
+  if (atom.length < 3) return atom;
+  const spellings = (piece: string): string =>
+    piece === '\\b' ? '\\x08' : piece.startsWith('-') ? `\\${piece}` : piece;
+  return atom.replace(/-\\[dsw]|\\./gis, spellings);
 }
 
 /** Where `symbol` first stands in `source` outside any group, class or escape; or -1. */

@@ -197,3 +197,75 @@ t.test('an eviction policy is named, and a missing database is a failure', needs
   t.match(await run(`redis://:100%@${redis.address}`), { status: 2, stderr: /must be written %25/ });
   t.equal(await redis.client.dbsize(), 0);
 });
+
+t.test('a Redis that fills up by itself stays one outage', needsRedis, async (t) => {
+  const redis = await startRedis(t);
+  const gateway = await startWeir(t, configOf([{ limits: { ...MONTHLY, key: 'path' } }], using(redis)));
+  await gateway.send();
+  const [, used] = /used_memory:(\d+)/.exec(await redis.client.info('memory'));
+  await redis.client.config('SET', 'maxmemory', Number(used) + 60_000);
+  await statusesOf(1000, (i) => gateway.send(`/${'a'.repeat(50)}${i}`));
+  const refusals = async () => Number(/errorstat_OOM:count=(\d+)/.exec(await redis.client.info('errorstats'))?.[1]);
+  const before = await until(refusals);
+  await until(async () => (await refusals()) > before + 6);
+  t.equal(outages(gateway), 1);
+});
+
+t.test('taking Redis away again finds the saved quotas as they were', needsRedis, async (t) => {
+  const [redis, dir] = [await startRedis(t), folder()];
+  for (const [more, count, expected] of [
+    [{}, 3, 3],
+    [using(redis), 1, 1],
+    [{}, 1, 1],
+    [using(redis), 5, 0],
+  ]) {
+    const gateway = await startWeir(t, configOf([{ limits: MONTHLY }], more), { dir });
+    t.equal(await passing(gateway, count), expected);
+    await gateway.stop();
+  }
+});
+
+t.test(
+  'a stand-in holds through an edit and a restart, an old reset, a lower tier and a smaller fleet',
+  needsRedis,
+  async (t) => {
+    const redis = await startRedis(t);
+    const tiered = { ...MONTHLY, rate: '2/month', key: 'ip', tiers: { gold: { rate: '5/month' } } };
+    const config = (methods) => ({
+      ...configOf([
+        { path: '/api', methods, limits: tiered },
+        { path: '/all', limits: { ...MONTHLY, key: 'global' } },
+      ]),
+      ...using(redis, '500ms'),
+      workers: 2,
+      tiers: { gold: {} },
+      consumers: { acme: { api_keys: 'key', tier: 'gold' } },
+    });
+    const gold = ({ send }, count) => statusesOf(count, () => send('/api', { headers: { 'X-Api-Key': 'key' } }));
+    const [gateway, other] = [await startWeir(t, config('GET')), await startWeir(t, config('GET'))];
+    await gateway.reload(config(['GET', 'POST']));
+    await gateway.api('DELETE', '/api/counters?ip=127.0.0.1');
+    t.same(
+      [await gold(gateway, 4), await passing(gateway, 1, '/api'), await passing(gateway, 6, '/all')],
+      [[200, 200, 200, 200], 0, 5],
+    );
+    await other.stop();
+    process.kill(gateway.workerPids()[0], 'SIGKILL');
+    await until(() => gateway.workerPids().length === 3);
+    redis.signal('SIGSTOP');
+    t.same([await gold(gateway, 2), await passing(gateway, 2, '/all')], [[200, 429], 0]);
+    await gateway.stop();
+    t.same(await gold(await startWeir(t, undefined, { dir: gateway.dir }), 1), [429]);
+  },
+);
+
+t.test('a shutdown during a stall counts nothing twice', needsRedis, async (t) => {
+  const redis = await startRedis(t);
+  const config = configOf([{ limits: { ...MONTHLY, rate: '100/month', lease: false } }], using(redis, '500ms'));
+  const gateway = await startWeir(t, config);
+  redis.signal('SIGSTOP');
+  await Promise.all(Array.from({ length: 20 }, () => gateway.send()));
+  await gateway.stop();
+  redis.signal('SIGCONT');
+  t.equal((await (await startWeir(t, config, { dir: gateway.dir })).send()).headers['x-ratelimit-remaining'], '79');
+});

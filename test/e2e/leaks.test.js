@@ -54,7 +54,9 @@ t.test("a load balancer's connection does not carry one client's sign-in to the 
 });
 
 t.test('a cache in front is told not to keep refusals and errors, and to tell consumers apart', async (t) => {
-  const upstream = await service(t, (req, res) => (req.url === '/broken' ? req.socket.destroy() : res.end()));
+  const upstream = await service(t, (req, res) =>
+    req.url === '/broken' ? req.socket.destroy() : res.setHeader('Vary', 'Cookie').end(),
+  );
   const gateway = await startWeir(t, {
     consumers: { acme: { api_keys: 'key' } },
     defaults: {
@@ -68,7 +70,7 @@ t.test('a cache in front is told not to keep refusals and errors, and to tell co
       { path: '/denied', deny: { methods: 'GET' } },
     ],
   });
-  t.match((await gateway.send('/limited')).headers, { 'cache-control': /^public/, vary: undefined });
+  t.match((await gateway.send('/limited')).headers, { 'cache-control': /^public/, vary: /^Cookie$/ });
   for (const path of ['/limited', '/private', '/denied', '/broken', '/%00']) {
     const { headers } = await gateway.send(path);
     t.strictSame(
@@ -78,7 +80,8 @@ t.test('a cache in front is told not to keep refusals and errors, and to tell co
     );
   }
   t.match(await rawClient(t, gateway.port, 'nonsense\r\n\r\n').closed, /Cache-Control: no-store/);
-  t.equal((await gateway.send('/private', { headers: { 'X-Api-Key': 'key' } })).headers.vary, 'X-Api-Key');
+  const personal = rawClient(t, gateway.port, 'GET /private HTTP/1.1\r\nHost: a\r\nX-Api-Key: key\r\n\r\n');
+  t.same((await personal.sees(/\r\n\r\n/)).match(/^Vary.*/gm), ['Vary: Cookie, X-Api-Key'], 'on one line');
 });
 
 t.test("no URL's password reaches a log, an error or the API", async (t) => {
@@ -91,12 +94,17 @@ t.test("no URL's password reaches a log, an error or the API", async (t) => {
   const token = `${Buffer.from('{"alg":"ES256"}').toString('base64url')}.e30.c2ln`;
   t.equal((await gateway.send('/', { headers: { Authorization: `Bearer ${token}` } })).status, 503);
   t.equal(issuer.seen[0].headers.authorization, `Basic ${btoa('weir:hunter2@')}`);
-  const lines = ['GET ftp://a:hunter2@b/', 'CONNECT a:hunter2@b:443', 'GET /go/https://a:hunter2@b/'];
+  const lines = [
+    "GET ftp://a:hunter2'@b/",
+    'CONNECT a:hunter2@b:443',
+    'GET /@me/https://a:hunter2@b/',
+    'GET //a:hunter2@b',
+  ];
   for (const line of lines) rawClient(t, gateway.port, `${line} HTTP/1.1\r\nHost: a:hunter2@b\r\n\r\n`);
-  await until(() => gateway.log.length === 4);
+  await until(() => gateway.log.length === 5);
   const refused = await gateway.reload({
     routes: [{ upstream: 'a:hunter2@b:80' }],
-    redis: { cluster: 'a:hunter2@b:1' },
+    redis: { cluster: 'a:hunter2 "x@b:1' },
   });
   const said = [gateway.log, gateway.events, refused.text, (await gateway.api('GET', '/api/overview')).text];
   said.push((await gateway.api('GET', '/api/config')).text, await weir(['check', '--json', gateway.file]));
@@ -130,10 +138,12 @@ async function guessing(t, gateways) {
   let turn = 0;
   const present = (key, from) => gateways[turn++ % gateways.length].send('/', { headers: { 'X-Api-Key': key }, from });
   t.equal((await present('known')).status, 200);
-  t.same(await statusesOf(5, (i) => present(`guess-${i}`)), [401, 401, 429, 429, 429]);
+  t.same(await statusesOf(5, (i) => present(`a.guess.${i}`)), [401, 401, 429, 429, 429]);
   const [right, wrong] = [await present('new'), await present('guess')];
   const seen = ({ status, text, headers }) => [status, text, Object.keys(headers), headers['x-ratelimit-remaining']];
   t.same(seen(right), seen(wrong));
+  await gateways[0].send('/open', { headers: { 'X-Api-Key': 'new' } });
+  t.equal((await present('new')).status, 429, 'nor on another route');
   t.same(await statusesOf(4, () => present('known')), [200, 200, 200, 200]);
   t.equal((await present('new', 2)).status, 200);
   await gateways[0].api('DELETE', '/api/counters?ip=127.0.0.1');
@@ -141,9 +151,11 @@ async function guessing(t, gateways) {
 }
 
 const GUESSED = {
+  auth: { jwt: { secret: 'x'.repeat(32) } },
+  defaults: { upstream: 'service' },
   tiers: { paid: {} },
   consumers: { a: { api_keys: 'known', tier: 'paid' }, b: { api_keys: 'new', tier: 'paid' } },
-  route: { auth: 'required', limits: { rate: '2/h', tiers: { paid: { rate: '100/h' } } } },
+  routes: [{ auth: 'required', limits: { rate: '2/h', tiers: { paid: { rate: '100/h' } } } }, { path: '/open' }],
 };
 
 t.test('an address past its failures learns nothing of a new key', async (t) => {

@@ -1,5 +1,7 @@
+import { generateKeyPairSync } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { SignJWT } from 'jose';
 import t from 'tap';
 import { needsRedis, startRedis } from '../support/redis.js';
 import { heldService, service, until } from '../support/sockets.js';
@@ -94,4 +96,24 @@ t.test('workers append whole lines to one log file', async (t) => {
       .map((line) => JSON.parse(line)).length,
     100,
   );
+});
+
+t.test('keys that one worker has fetched serve all, and the next config, while their issuer is down', async (t) => {
+  const { publicKey, privateKey } = generateKeyPairSync('ed25519');
+  const issuer = await service(t, (req, res) =>
+    res.end(JSON.stringify({ keys: [publicKey.export({ format: 'jwk' })] })),
+  );
+  const { url } = await service(t);
+  const config = (audience) => ({
+    workers: 2,
+    auth: { jwt: { jwks_url: issuer.url, audience, waive: ['issuer', 'exp'] } },
+    routes: [{ upstream: url, auth: 'required' }],
+  });
+  const gateway = await startWeir(t, config('a'));
+  const token = await new SignJWT({ sub: 'a', aud: 'a' }).setProtectedHeader({ alg: 'EdDSA' }).sign(privateKey);
+  const present = async () => (await gateway.send('/', { headers: { Authorization: `Bearer ${token}` } })).status;
+  t.equal(await present(), 200);
+  await issuer.stop();
+  await gateway.reload(config(['a', 'b']));
+  t.same(await Promise.all(Array.from({ length: 20 }, present)), Array(20).fill(200));
 });

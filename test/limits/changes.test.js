@@ -33,11 +33,7 @@ async function staysSpent(t, { instance, clock }, dump) {
     clock.advance(3 * MINUTE);
     t.equal(await passing(store, long, 1), 0, `${algorithm} is still used up after a refusal`);
     for (let minute = 0; minute < 3; minute++, clock.advance(MINUTE)) t.equal(await passing(store, short, 21), 20);
-    t.equal(
-      await passing(store, long, 21),
-      algorithm === 'token_bucket' ? 20 : 0,
-      'and after the other config has spent',
-    );
+    t.equal(await passing(store, long, 21), 0, 'and after the other config has spent');
   }
 }
 

@@ -56,6 +56,7 @@ export function parseConfig(input: ConfigText, options: ParseOptions = {}): Load
   const files = new ConfigFiles(input.directory, findings);
   const config = document.data === undefined ? undefined : check(document.data, files, options, findings);
   if (config && document.diagnostics.length === 0) {
+    config.source = input.source;
     return { ...input, config, version: digest([input.text, ...files.read.values()].join('\0')).slice(1, 9) };
   }
   // One complaint for each place: an unset variable also makes its value invalid, and an alias repeats a fault.

@@ -39,6 +39,7 @@ export function resolveConfig(settings: FileSettings, files: ConfigFiles, findin
     limits: [...limits.values(), ...resolver.inlineLimits],
     routes,
     files: [...files.read.keys()],
+    source: 'config',
     isEmbedded: false,
   };
   for (const finding of identityMisfits(config)) findings.push(finding);

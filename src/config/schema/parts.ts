@@ -25,10 +25,16 @@ export function scalar<T>(form: Form, parse: (text: string) => T) {
         return parse(String(input));
       } catch (error) {
         if (!(error instanceof InputError)) throw error;
-        context.issues.push({ code: 'custom', message: error.message, input });
+        context.issues.push({ code: 'custom', message: withoutUserInfoOf(String(input), error.message), input });
         return z.NEVER;
       }
     });
+}
+
+/** A message may repeat the value, and a password in that may hold anything, spaces too. */
+function withoutUserInfoOf(value: string, message: string): string {
+  const userInfo = value.trim().slice(0, Math.max(0, value.trim().lastIndexOf('@')));
+  return userInfo.includes(':') ? message.replaceAll(userInfo, '(hidden)') : message;
 }
 
 export function reject(message: string): never {

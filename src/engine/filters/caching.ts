@@ -1,4 +1,4 @@
-import { removeHeaders, type RawHeaders } from '../../http/headers.js';
+import { addVary, removeHeaders, type RawHeaders } from '../../http/headers.js';
 import type { Config } from '../../config/model.js';
 
 /** What a cache in front of Weir must be told, so that it never gives one client's reply to another. */
@@ -19,7 +19,7 @@ export function forbidCaching(headers: RawHeaders): void {
 
 /** The upstream may not know which header proved the consumer, so it cannot say this itself. */
 export function varyByCredential(headers: RawHeaders, { auth: { api_key, jwt }, consumers }: Config): void {
-  if (jwt) headers.push('Vary', 'Authorization');
+  if (jwt) addVary(headers, 'Authorization');
   if (consumers.size === 0 || api_key.source === 'query') return;
-  headers.push('Vary', api_key.source === 'cookie' ? 'Cookie' : api_key.written.slice('header.'.length));
+  addVary(headers, api_key.source === 'cookie' ? 'Cookie' : api_key.written.slice('header.'.length));
 }

@@ -1,4 +1,4 @@
-import { removeHeaders, type RawHeaders } from '../../http/headers.js';
+import { addVary, removeHeaders, type RawHeaders } from '../../http/headers.js';
 import { SECOND } from '../../util/units.js';
 import type { Route } from '../../config/model.js';
 import type { Clause } from '../../config/schema/conditions.js';
@@ -53,7 +53,7 @@ export function answerPreflight(cors: CorsSettings, request: Request): LocalRepl
   ];
   const allowed = cors.headers?.join(', ') ?? request.header('access-control-request-headers');
   if (allowed) headers.push('Access-Control-Allow-Headers', allowed);
-  headers.push('Vary', 'Access-Control-Request-Method, Access-Control-Request-Headers');
+  addVary(headers, 'Access-Control-Request-Method, Access-Control-Request-Headers');
   return { status: 204, headers, body: '' };
 }
 
@@ -64,7 +64,7 @@ export function addCorsHeaders(headers: RawHeaders, cors: CorsSettings, request:
     (name) => name === 'access-control-allow-origin' || name === 'access-control-allow-credentials',
   );
   const origin = allowedOrigin(cors, request);
-  if (origin !== '*') headers.push('Vary', 'Origin');
+  if (origin !== '*') addVary(headers, 'Origin');
   if (!origin) return;
   headers.push('Access-Control-Allow-Origin', origin);
   headers.push('Access-Control-Expose-Headers', [OWN_HEADERS, ...cors.expose].join(', '));

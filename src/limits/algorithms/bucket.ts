@@ -15,6 +15,8 @@ export interface BucketState {
   capacity: number;
   /** Turns given up while others waited behind them, earliest first. They pass unused but hold no place. */
   gaps: Gap[] | undefined;
+  /** What was still spent under a slower rate when a faster one took over. It counts again if that rate comes back. */
+  slower: { emptyAt: number; interval: number } | undefined;
 }
 
 interface Gap {
@@ -28,10 +30,11 @@ interface Gap {
 const DUST = 1e-6;
 
 export const bucket: Algorithm<BucketRule, BucketState> = {
-  fresh: () => ({ level: 0, at: 0, interval: 0, capacity: 0, gaps: undefined }),
+  fresh: () => ({ level: 0, at: 0, interval: 0, capacity: 0, gaps: undefined, slower: undefined }),
 
   assess(state, rule, charge, now) {
     const { interval } = rule;
+    if (state.slower) recallSlower(state, state.slower, interval, now);
     const isSameRule = state.interval === interval && state.capacity === rule.capacity;
     const actualTime = isSameRule ? void drain(state, now) : convert(state, rule, now);
     // A cost above the capacity goes first and pays afterwards, which only a leaky bucket allows.
@@ -47,7 +50,7 @@ export const bucket: Algorithm<BucketRule, BucketState> = {
 
   spend(state, _rule, charge) {
     state.level += charge.cost;
-    charge.mark = bucket.freshAt(state);
+    charge.mark = emptyAt(state);
     report(state, charge);
   },
 
@@ -55,7 +58,7 @@ export const bucket: Algorithm<BucketRule, BucketState> = {
     if (state.level === 0) return;
     drain(state, now);
     const { interval } = state;
-    const isLastInLine = (emptyAt: number): boolean => bucket.freshAt(state) - emptyAt < interval / 2;
+    const isLastInLine = (time: number): boolean => emptyAt(state) - time < interval / 2;
     const turnAt = charge.paidAt + charge.wait;
     if (rule.queue > 0 && state.level > state.capacity + DUST && !isLastInLine(charge.mark)) {
       if (turnAt <= now) return;
@@ -74,10 +77,32 @@ export const bucket: Algorithm<BucketRule, BucketState> = {
     }
   },
 
-  freshAt: (state) => state.at + state.level * state.interval,
+  freshAt: (state) => Math.max(emptyAt(state), state.slower?.emptyAt ?? 0),
 
-  shifted: (state, offset) => ({ ...state, at: state.at + offset, gaps: undefined }),
+  shifted: ({ slower, ...state }, offset) => ({
+    ...state,
+    at: state.at + offset,
+    gaps: undefined,
+    slower: slower && { ...slower, emptyAt: slower.emptyAt + offset },
+  }),
 };
+
+function emptyAt({ at, level, interval }: BucketState): number {
+  return at + level * interval;
+}
+
+function recallSlower(
+  state: BucketState,
+  slower: NonNullable<BucketState['slower']>,
+  interval: number,
+  now: number,
+): void {
+  const level = (slower.emptyAt - now) / slower.interval;
+  if (level > 0 && interval < slower.interval) return;
+  state.slower = undefined;
+  if (level <= Math.max(0, emptyAt(state) - now) / state.interval) return;
+  Object.assign(state, { level, at: now, interval: slower.interval, capacity: level, gaps: undefined });
+}
 
 function drain(state: BucketState, now: number): void {
   if (state.level > 0 && now > state.at) state.level = Math.max(0, state.level - (now - state.at) / state.interval);
@@ -94,6 +119,9 @@ function drain(state: BucketState, now: number): void {
  */
 function convert(state: BucketState, rule: BucketRule, now: number): (time: number) => number {
   const { interval } = rule;
+  if (interval < state.interval && emptyAt(state) > Math.max(now, state.slower?.emptyAt ?? 0)) {
+    state.slower = { emptyAt: emptyAt(state), interval: state.interval };
+  }
   const faster = state.level > 0 ? Math.min(state.interval, interval) : interval;
   const spent = Math.min(state.level, state.capacity);
   const lastTurnIn = state.level > 0 ? (state.level - spent) * state.interval - Math.max(0, now - state.at) : 0;

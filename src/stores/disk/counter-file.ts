@@ -1,5 +1,5 @@
-import { rm } from 'node:fs/promises';
-import { join } from 'node:path';
+import { readdir, rm } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 import type { Clock } from '../../util/time/clock.js';
 import { digest } from '../../util/text.js';
 import type { Config } from '../../config/model.js';
@@ -25,13 +25,14 @@ const FORMAT: Format<CounterBatch> = {
     KINDS.some((kind) => kind === line.kind) && areRows(line.counters, 'string,object'),
 };
 
-/** Tells apart the files of gateways that share a `state_dir`. */
-export function instanceTag({ listen }: Config): string {
-  return digest(JSON.stringify(listen[0]!.address)).slice(1, 9);
+/** Tells apart the files of different configs that share a `state_dir`. */
+export function configTag({ source }: Config): string {
+  return digest(basename(source)).slice(1, 9);
 }
 
 /** Carries the buckets and windows that take a while to refill from a shutdown to the next start. */
 export class CounterFile {
+  private readonly stem: string;
   private readonly file: StateFile<CounterBatch>;
 
   constructor(
@@ -39,23 +40,33 @@ export class CounterFile {
     private readonly store: MemoryStore,
     private readonly clock: Clock,
   ) {
-    this.file = new StateFile(join(config.state_dir, `counters-${instanceTag(config)}.jsonl`), FORMAT);
+    this.stem = `counters-${configTag(config)}-`;
+    this.file = new StateFile(join(config.state_dir, `${this.stem}${config.listen[0]!.address.port}.jsonl`), FORMAT);
   }
 
   /** The file goes, so that a later crash cannot bring back what has been reset since. */
   async restore(): Promise<void> {
-    const batches = await this.file.read();
+    const file = await this.find();
+    const batches = await file.read();
     if (!batches) return;
     const offset = this.clock.now() - this.clock.wall();
     for (const batch of batches) {
       const table = this.store.tableFor(batch, batch.kind);
       for (const [key, state] of batch.counters) table.set(key, table.algorithm.shifted!(state, offset));
     }
-    await rm(this.file.path);
+    await rm(file.path);
   }
 
   async save(): Promise<void> {
     if (!this.batches().next().done) await this.file.write(this.batches());
+  }
+
+  /** Gateways that run one config on several ports each have a file. A lone one is found though its port has changed. */
+  private async find(): Promise<StateFile<CounterBatch>> {
+    const directory = dirname(this.file.path);
+    const names = await readdir(directory).catch(() => []);
+    const [only, more] = names.filter((name) => name.startsWith(this.stem) && name.endsWith('.jsonl'));
+    return only && !more ? new StateFile(join(directory, only), FORMAT) : this.file;
   }
 
   private *batches(): Generator<CounterBatch> {

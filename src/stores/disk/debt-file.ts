@@ -19,6 +19,7 @@ type Row = [
   used: number,
   spentAt: number,
   until: number,
+  receiptTime: number,
 ];
 
 interface DebtBatch {
@@ -31,7 +32,7 @@ const FORMAT: Format<DebtBatch> = {
   version: 1,
   ifDeleted: 'drop the counts that Redis has not been told of',
   isBatch: (line): line is Line & DebtBatch =>
-    Array.isArray(line.terms) && areRows(line.debts, 'number,string,number,string,number,number,number,number'),
+    Array.isArray(line.terms) && areRows(line.debts, 'number,string,number,string,number,number,number,number,number'),
 };
 
 /**
@@ -70,8 +71,8 @@ export class DebtFile implements Saved {
       .map((name) => join(this.directory, name));
     for (const path of this.inherited) {
       for (const { terms, debts } of (await new StateFile(path, FORMAT).read()) ?? []) {
-        for (const [index, id, version, key, cost, used, spentAt, until] of debts) {
-          inherit({ ...terms[index]!, id, version, key, cost, used, spentAt, until });
+        for (const [index, id, version, key, cost, used, spentAt, until, receiptTime] of debts) {
+          inherit({ ...terms[index]!, id, version, key, cost, used, spentAt, until, receiptTime });
         }
       }
     }
@@ -88,9 +89,19 @@ export class DebtFile implements Saved {
   private *batches(): Generator<DebtBatch> {
     for (const batch of inBatches(this.debts.unexpired(), (debt) => debt)) {
       const terms: Terms[] = [];
-      const debts = batch.map(({ limit, rule, id, version, key, cost, used, spentAt, until }): Row => {
+      const debts = batch.map(({ limit, rule, id, version, key, cost, used, spentAt, until, receiptTime }): Row => {
         const known = terms.findIndex((each) => each.limit === limit && each.rule === rule);
-        return [known < 0 ? terms.push({ limit, rule }) - 1 : known, id, version, key, cost, used, spentAt, until];
+        return [
+          known < 0 ? terms.push({ limit, rule }) - 1 : known,
+          id,
+          version,
+          key,
+          cost,
+          used,
+          spentAt,
+          until,
+          receiptTime,
+        ];
       });
       yield { terms, debts };
     }

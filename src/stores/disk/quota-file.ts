@@ -1,8 +1,8 @@
+import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync } from 'node:fs';
-import { mkdir, realpath, stat } from 'node:fs/promises';
+import { mkdir, realpath } from 'node:fs/promises';
 import { createServer, type Server } from 'node:net';
-import { hostname } from 'node:os';
 import { join } from 'node:path';
 import type { Clock } from '../../util/time/clock.js';
 import { codeOf, Failure, messageOf } from '../../util/errors.js';
@@ -22,6 +22,8 @@ interface QuotaBatch {
   counters: [key: string, used: number, resetsAt: number][];
   /** For each row. 0.1.0 neither writes nor reads it. */
   spent_at?: number[];
+  /** The same in every batch. */
+  origin?: string;
 }
 
 const FORMAT: Format<QuotaBatch> = {
@@ -36,6 +38,8 @@ const FORMAT: Format<QuotaBatch> = {
 export class QuotaFile implements Saved {
   readonly subject = 'Quotas';
   readonly autosave: Autosave;
+  /** Tells these counts from every other gateway's, for as long as the file lasts. */
+  origin: string = randomUUID();
   private readonly file: StateFile<QuotaBatch>;
   private lock: Server | undefined;
 
@@ -75,12 +79,6 @@ export class QuotaFile implements Saved {
     this.autosave.start();
   }
 
-  /** The same until the file is next written, and different for every other file. */
-  async stamp(): Promise<string> {
-    const { ino, mtimeMs } = await stat(this.file.path);
-    return digest(`${hostname()} ${this.file.path} ${ino} ${mtimeMs}`);
-  }
-
   write(): Promise<void> {
     return this.file.write(this.batches());
   }
@@ -116,7 +114,8 @@ export class QuotaFile implements Saved {
   }
 
   /** Expired counts are read too, in case the date is wrong. The store drops them in time. */
-  private restore({ id, name, counters, spent_at }: QuotaBatch): void {
+  private restore({ id, name, counters, spent_at, origin }: QuotaBatch): void {
+    this.origin = origin ?? this.origin;
     const table = this.store.tableFor({ id, name }, 'quota');
     counters.forEach(([key, used, resetsAt], i) => {
       const others = ((table.get(key) ?? []) as QuotaState).filter((count) => count.resetsAt !== resetsAt);
@@ -131,7 +130,7 @@ export class QuotaFile implements Saved {
       for (const batch of inBatches(table.entries(), countsOf)) {
         const counts = batch.flat();
         const counters = counts.map(({ key, used, resetsAt }): QuotaBatch['counters'][number] => [key, used, resetsAt]);
-        yield { id, name: table.name, counters, spent_at: counts.map(({ spentAt }) => spentAt) };
+        yield { id, name: table.name, counters, spent_at: counts.map(({ spentAt }) => spentAt), origin: this.origin };
       }
     }
   }

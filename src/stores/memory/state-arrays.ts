@@ -37,13 +37,14 @@ const WIDTH = 4;
  */
 export class BucketArray implements StateArray<BucketState> {
   private rows = new Float64Array(8 * WIDTH);
-  private readonly gaps = new Map<number, BucketState['gaps']>();
+  /** The fields that few buckets have. */
+  private readonly extras = new Map<number, Pick<BucketState, 'gaps' | 'slower'>>();
   private readonly stored = bucket.fresh();
   private readonly unstored = bucket.fresh();
 
   blank(): BucketState {
-    this.unstored.level = 0;
-    this.unstored.gaps = undefined;
+    this.unstored.level = this.unstored.at = 0;
+    this.unstored.gaps = this.unstored.slower = undefined;
     return this.unstored;
   }
 
@@ -54,7 +55,9 @@ export class BucketArray implements StateArray<BucketState> {
     stored.at = rows[row + 1]!;
     stored.interval = rows[row + 2]!;
     stored.capacity = rows[row + 3]!;
-    stored.gaps = this.gaps.size > 0 ? this.gaps.get(index) : undefined;
+    const extras = this.extras.size > 0 ? this.extras.get(index) : undefined;
+    stored.gaps = extras?.gaps;
+    stored.slower = extras?.slower;
     return stored;
   }
 
@@ -66,11 +69,12 @@ export class BucketArray implements StateArray<BucketState> {
     rows[row + 1] = state.at;
     rows[row + 2] = state.interval;
     rows[row + 3] = state.capacity;
-    if (state.gaps) this.gaps.set(index, state.gaps);
+    const { gaps, slower } = state;
+    if (gaps || slower) this.extras.set(index, { gaps, slower });
     else this.clear(index);
   }
 
   clear(index: number): void {
-    if (this.gaps.size > 0) this.gaps.delete(index);
+    if (this.extras.size > 0) this.extras.delete(index);
   }
 }

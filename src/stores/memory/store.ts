@@ -2,7 +2,7 @@ import type { Clock, Timer } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
 import type { Rule } from '../../config/rules.js';
 import { bucket } from '../../limits/algorithms/bucket.js';
-import type { Account, Charge } from '../../limits/charge.js';
+import { Charge, type Account } from '../../limits/charge.js';
 import { concurrency } from '../../limits/algorithms/concurrency.js';
 import { quota } from '../../limits/algorithms/quota.js';
 import type { Store } from '../../limits/store.js';
@@ -12,12 +12,17 @@ import { SettledDate } from './settled-date.js';
 import { BucketArray, ObjectArray } from './state-arrays.js';
 import { Table } from './table.js';
 
-const NEW_TABLE: Record<Rule['kind'], (name: string, date: SettledDate) => Table> = {
+const NEW_TABLE: Record<Rule['kind'], (name: string, date: SettledDate, isCopy: boolean) => Table> = {
   bucket: (name) => new Table(name, bucket, new BucketArray(), true),
   window: (name) => new Table(name, window, new ObjectArray(() => window.fresh()), true),
-  quota: (name, date) => new Table(name, quota, new ObjectArray(() => quota.fresh()), false, (wall) => date.of(wall)),
+  quota: (name, date, isCopy) =>
+    new Table(name, quota, new ObjectArray(() => quota.fresh()), isCopy, (wall) => date.of(wall)),
   concurrency: (name) => new Table(name, concurrency, new ObjectArray(() => concurrency.fresh()), false),
 };
+
+/** Far above any count, yet small enough for sums to stay exact. */
+const UNBOUNDED = 2 ** 40;
+const unboundedRules = new WeakMap<Rule, Rule>();
 
 const SWEEP_EVERY = 10 * SECOND;
 /** Few enough to drop in a couple of milliseconds. */
@@ -86,6 +91,14 @@ export class MemoryStore implements Store {
     if (kind === 'quota') this.quotaChanged(id);
   }
 
+  /** How much of a charge's counter is used, which may be more than its rule holds. */
+  usedAt({ limit, rule, key }: Charge): number {
+    if (!unboundedRules.has(rule)) unboundedRules.set(rule, { ...rule, capacity: UNBOUNDED });
+    const balance = new Charge(limit, unboundedRules.get(rule)!, key, 0);
+    this.peek([balance]);
+    return UNBOUNDED - balance.remaining;
+  }
+
   /** Replaces a counter with one that has the charge's `cost` used, and is whole again in its `resetIn`. */
   overwrite(charge: Charge): void {
     const { rule, key, cost, resetIn } = charge;
@@ -95,7 +108,7 @@ export class MemoryStore implements Store {
     table.assess(charge, now);
     // When a window's requests were made is not known, so all count as made with the last.
     if (rule.kind === 'window') charge.hold = resetIn - rule.rate.period;
-    if (cost > 0 && charge.counter === key) table.spend(charge, now);
+    if (cost > 0) table.spend(charge, now);
   }
 
   /** Pays as much of a draw's cost as its part of what remains allows, and sets its cost to that. */
@@ -120,11 +133,6 @@ export class MemoryStore implements Store {
   /** By the limit's id. Stand-ins are left out, since what they count belongs to Redis. */
   tablesOf(kind: Rule['kind']): [id: string, table: Table][] {
     return [...this.tables[kind]].filter(([id]) => !isStandIn(id));
-  }
-
-  dropQuotas(id: string): void {
-    this.tables.quota.delete(id);
-    this.quotaChanged(id);
   }
 
   /** By the limit's name. */
@@ -157,7 +165,7 @@ export class MemoryStore implements Store {
   tableFor(limit: Pick<Account, 'id' | 'name'>, kind: Rule['kind']): Table {
     let table = this.tables[kind].get(limit.id);
     if (!table) {
-      this.tables[kind].set(limit.id, (table = NEW_TABLE[kind](limit.name, this.date)));
+      this.tables[kind].set(limit.id, (table = NEW_TABLE[kind](limit.name, this.date, isStandIn(limit.id))));
       this.sweeper ??= this.clock.idly(SWEEP_EVERY, () => this.sweep());
     }
     return table;

@@ -1,5 +1,6 @@
 import type { Channel } from '../../util/channel.js';
 import type { Clock } from '../../util/time/clock.js';
+import type { KeyArchive } from '../../auth/jwks.js';
 import type { Rule } from '../../config/rules.js';
 import type { PermitGrant, PermitRequest, Coordinator } from '../../protect/capacity/coordinator.js';
 import { accountOf, type Charge } from '../../limits/charge.js';
@@ -14,6 +15,10 @@ import type { SessionApi } from './worker-session.js';
 export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
   readonly isUp = true;
   readonly store: LeasingStore;
+  readonly keyArchive: KeyArchive = {
+    keep: (keys) => this.channel.tell('keepKeys', keys),
+    latest: () => this.channel.ask('latestKeys'),
+  };
   readonly standby: Standby = {
     mirror: (standIn) => this.channel.tell('mirror', this.rowOf(standIn)),
     credit: (standIn) => this.channel.tell('credit', this.rowOf(standIn)),

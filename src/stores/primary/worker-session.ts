@@ -6,6 +6,7 @@ import {
   type PermitRequest,
   type Ledger,
 } from '../../protect/capacity/coordinator.js';
+import { LocalKeyArchive, type FetchedKeys } from '../../auth/jwks.js';
 import type { Charge } from '../../limits/charge.js';
 import type { Debt } from '../debts.js';
 import type { MemoryStore } from '../memory/store.js';
@@ -14,6 +15,7 @@ import { fromRow, toRow, type Row, type Terms } from './rows.js';
 
 /** What the primary process keeps for all its workers. */
 export class PrimaryStore {
+  readonly keyArchive = new LocalKeyArchive();
   readonly ledgers = new Map<string, Ledger>();
   /** By the owner's name. */
   readonly sessions = new Map<string, WorkerSession>();
@@ -66,6 +68,14 @@ export class WorkerSession {
     const charge = this.read(row);
     await this.primary.store.inspect(charge, reset);
     return toRow(row[0], charge);
+  }
+
+  keepKeys(keys: FetchedKeys): void {
+    this.primary.keyArchive.keep(keys);
+  }
+
+  latestKeys(): FetchedKeys | undefined {
+    return this.primary.keyArchive.latest();
   }
 
   mirror(row: Row): void {

@@ -17,6 +17,7 @@ import { Link } from './link.js';
 /** Counters and capacity in Redis, with this instance's own behind it: for `scope: instance`, and for when it fails. */
 export class RedisBackend implements StateBackend {
   readonly store: Store;
+  readonly keyArchive: StateBackend['keyArchive'];
   private readonly link: Link;
   private readonly collector: DebtCollector;
   private readonly counters: RedisCounters;
@@ -46,6 +47,7 @@ export class RedisBackend implements StateBackend {
         return link.announceReset(JSON.stringify(reset));
       },
     });
+    this.keyArchive = own.keyArchive;
     this.store = new ScopedStore(this.fallback, own.store);
     this.coordinator = new RedisCoordinator(link, clock, log);
     this.collector = new DebtCollector(link, own.standby, clock);

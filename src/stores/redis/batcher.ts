@@ -54,12 +54,12 @@ export class Batcher {
   }
 
   /** The requests were decided without these answers, so whatever Redis took for them is owed back. */
-  private undo(operations: readonly Operation[], answers: Buffer): void {
+  private async undo(operations: readonly Operation[], answers: Buffer): Promise<void> {
     const refunds = operations.flatMap(({ charge }, index) => {
       const receipt = charge.copy();
       decode(answers, index, receipt);
       return receipt.paid ? { op: OPS.refund, charge: receipt } : [];
     });
-    if (refunds.length > 0) this.link.tell((deadline) => this.execute(refunds, deadline));
+    if (refunds.length > 0) await this.link.tell((deadline) => this.execute(refunds, deadline));
   }
 }

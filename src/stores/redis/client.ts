@@ -44,7 +44,8 @@ export async function confirmDatabase(client: Redis | Cluster): Promise<void> {
 }
 
 /** Whatever could send a command a second time is turned off, since that would charge twice. */
-export function connect({ url, cluster, sentinel, username, password, tls }: RedisConfig): Redis | Cluster {
+export function connect(config: RedisConfig, { enableReadyCheck = true } = {}): Redis | Cluster {
+  const { url, cluster, sentinel, username, password, tls } = config;
   const address = url ? new URL(url) : undefined;
   const host = address?.hostname;
   const options = {
@@ -70,7 +71,7 @@ export function connect({ url, cluster, sentinel, username, password, tls }: Red
       dnsLookup: (name, resolved) => resolved(null, name),
     });
   }
-  const single = { ...options, enableOfflineQueue: false, retryStrategy: () => RECONNECT_EVERY };
+  const single = { ...options, enableReadyCheck, enableOfflineQueue: false, retryStrategy: () => RECONNECT_EVERY };
   // ioredis would let even an empty password in the URL outrank the option.
   if (!sentinel) return new Redis(Object.assign(address!, { username: '', password: '' }).href, single);
   return new Redis({

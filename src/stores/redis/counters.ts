@@ -47,8 +47,8 @@ export class RedisCounters implements Remote {
     const admitted = await (isSharded ? this.decideOnAnyShard(charges, draws) : this.decideOnce(charges, draws));
     for (const charge of charges)
       if (charge.paid && charge.rule.kind === 'concurrency') this.held.set(charge.mark, charge);
-    for (const charge of charges)
-      this.observer?.answered(draws.findLast(({ limit }) => limit === charge.limit) ?? charge);
+    for (const charge of charges) this.observer?.answered(charge);
+    for (const draw of draws) if (draw.paid) this.observer?.answered(draw);
     return admitted;
   }
 

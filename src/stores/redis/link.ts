@@ -5,7 +5,7 @@ import { Cluster } from 'ioredis';
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { Failure, messageOf } from '../../util/errors.js';
 import type { Log } from '../../util/log.js';
-import { formatDuration, MINUTE, SECOND } from '../../util/units.js';
+import { formatDuration, KB, MINUTE, SECOND } from '../../util/units.js';
 import type { RedisConfig } from '../../config/model.js';
 import { confirmDatabase, keyPrefixOf, mastersOf, type Client } from './client.js';
 import { isCallError, isCrossSlot, isMissingDatabase, isOutOfMemory } from './errors.js';
@@ -17,8 +17,8 @@ const RETRY_EVERY = 250;
 const HANG_UP_AFTER = 2 * SECOND;
 /** Redis refuses a call that it runs this much past the timeout; an answer before then still comes, and is refunded. */
 const LATENESS = SECOND;
-/** A Redis that was full hovers at its limit, so it must pass this many probes in a row. */
-const BEATS_AFTER_OOM = 4;
+/** A Redis that was full hovers at its limit. An argument of this size takes memory too, and so shows that it has room. */
+const HEADROOM = 128 * KB;
 const BEATS_BETWEEN_CHECKS = 5;
 
 /**
@@ -46,7 +46,8 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   private timer: Timer | undefined;
   private isClosed = false;
   private beats = 0;
-  private goodBeats = 0;
+  /** Settles when the last call that timed out has been answered, or can no longer run. */
+  private lateCalls: Promise<unknown> | undefined;
   /** On Redis's clock. */
   private resetsHeardUntil = '0';
   private reportedAt = -Infinity;
@@ -104,6 +105,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   async close(): Promise<void> {
     this.isClosed = true;
     this.timer?.cancel();
+    await this.lateCalls;
     if (this.isUp)
       await this.within(this.config.timeout, this.client.zrem(this.processesKey, this.owner)).catch(() => {});
     this.client.disconnect();
@@ -117,7 +119,10 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
    * @param send is given the time, on Redis's clock, after which the script must do nothing
    * @param onLate is given an answer that comes after all
    */
-  async call<Result>(send: (deadline: number) => Promise<Result>, onLate?: (result: Result) => void): Promise<Result> {
+  async call<Result>(
+    send: (deadline: number) => Promise<Result>,
+    onLate?: (result: Result) => Promise<void>,
+  ): Promise<Result> {
     if (!this.isUp) throw new Error(this.cause);
     const { timeout } = this.config;
     this.calls++;
@@ -128,7 +133,8 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
     try {
       return await this.within(timeout, answer);
     } catch (error) {
-      answer.then(onLate, () => {});
+      const undone = answer.then(onLate, () => {});
+      if (onLate) this.lateCalls = Promise.race([undone, sleep(LATENESS + timeout, undefined, { ref: false })]);
       if (isCrossSlot(error)) this.isSharded = true;
       else this.failed(error);
       throw error;
@@ -144,8 +150,8 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   }
 
   /** For undoing a late answer's work, which is worth trying even while down. */
-  tell(send: (deadline: number) => Promise<unknown>): void {
-    send(0).catch(() => {});
+  async tell(send: (deadline: number) => Promise<unknown>): Promise<void> {
+    await send(0).catch(() => {});
   }
 
   private failed(error: unknown): void {
@@ -172,7 +178,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
       this.counts = [...(this.hasCounted ? this.counts.slice(-3) : []), processes];
       this.hasCounted = true;
       if (this.beats++ % BEATS_BETWEEN_CHECKS === 0) void this.eviction.check();
-      if (++this.goodBeats >= BEATS_AFTER_OOM || !isOutOfMemory(this.cause)) this.goUp();
+      this.goUp();
     } catch (error) {
       this.goDown(error);
       this.seekAnother();
@@ -193,11 +199,12 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
     return this.heartbeat();
   }
 
-  private async heartbeat(...announcement: string[]): ReturnType<Client['heartbeat']> {
+  private async heartbeat(announcement = ''): ReturnType<Client['heartbeat']> {
     const { processesKey, owner, resetsHeardUntil } = this;
+    const padding = isOutOfMemory(this.cause) ? Buffer.alloc(HEADROOM) : '';
     // The tag puts both keys in one slot.
     const keys = [processesKey, `${this.keyPrefix}resets:{${processesKey}}`];
-    const answer = await this.client.heartbeat(keys.length, ...keys, 0, owner, resetsHeardUntil, ...announcement);
+    const answer = await this.client.heartbeat(keys.length, ...keys, 0, owner, resetsHeardUntil, announcement, padding);
     this.resetsHeardUntil = answer[1];
     for (const reset of answer[2]) this.emit('reset', reset);
     return answer;
@@ -221,7 +228,6 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   }
 
   private goDown(error: unknown): void {
-    this.goodBeats = 0;
     if (this.cause || this.isClosed) return;
     const isConnected = this.client.status === 'ready';
     this.cause = isConnected ? messageOf(error) : this.connectionError || 'the connection is closed';

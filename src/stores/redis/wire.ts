@@ -83,7 +83,11 @@ export function encodeDebt(prefix: string, debt: Debt, wall: number): DebtPart[]
     const [tag, rule] = [tagOf(counter), ruleOf(counter)];
     const [a, b, c] = figuresOf(rule, wall);
     const cost = Math.floor((debt.cost + shard) / limit.shards);
-    const times = { age: Math.max(0, wall - spentAt), resetsAt: until, expiresIn: until - wall };
+    const times = {
+      age: Math.max(0, wall - spentAt),
+      resetsAt: until,
+      receiptTime: Math.min(until - wall, debt.receiptTime),
+    };
     return {
       tag,
       keys: [keyOf(prefix, counter), `${prefix}added:${id}:{${tag}}`],

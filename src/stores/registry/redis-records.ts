@@ -29,7 +29,8 @@ export class RedisRecords {
   }
 
   private async connected<Result>(use: (client: Redis | Cluster) => Promise<Result>): Promise<Result> {
-    const client = connect(this.config).on('error', () => {});
+    // The check needs INFO, and where an ACL forbids that, ioredis prints a line for each connection.
+    const client = connect(this.config, { enableReadyCheck: false }).on('error', () => {});
     // Disconnecting rejects whatever is still awaited.
     const timeout = Math.max(SECOND, this.config.timeout);
     const timer = setTimeout(() => client.disconnect(), timeout);

@@ -1,3 +1,4 @@
+import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { messageOf } from '../../util/errors.js';
@@ -6,7 +7,7 @@ import { listed } from '../../util/text.js';
 import { SECOND } from '../../util/units.js';
 import { ConfigError, formatPath } from '../../config/diagnostics/diagnostics.js';
 import type { Config, Limit } from '../../config/model.js';
-import { instanceTag } from '../disk/counter-file.js';
+import { configTag } from '../disk/counter-file.js';
 import { StateFile, type Format, type Line } from '../disk/state-file.js';
 import { changesBetween, isLasting, matchLimits, recordsOf, type LimitRecord, type Matching } from './matching.js';
 import type { RedisRecords } from './redis-records.js';
@@ -52,16 +53,16 @@ export class LimitRegistry {
    * Sets the ids of a config that is about to run. Call the result once it does.
    * @throws ConfigError if a quota inside a route may or may not be an earlier one
    */
-  async identify(config: Config, source: string): Promise<() => Promise<void>> {
+  async identify(config: Config): Promise<() => Promise<void>> {
     // Every gateway of a fleet must reach the same ids, so there only what Redis remembers can count.
     const limits = config.redis ? config.limits.filter(isLasting) : config.limits;
     const tracked = { config, limits, next: recordsOf(limits, config) };
     if (config.redis && limits.length > 0)
       this.redis ??= new (await import('./redis-records.js')).RedisRecords(config.redis);
     const inRedis = await this.redis?.read().catch(() => null);
-    const known = inRedis ?? this.records ?? (await fileOf(config).read())?.[0]?.limits;
+    const known = inRedis ?? this.records ?? (await readFromDisk(config));
     const matching = matchLimits(known ?? [], tracked.next);
-    refuseUnclear(tracked, matching, source);
+    refuseUnclear(tracked, matching);
     applyIds(tracked);
     return async () => {
       [this.running, this.records] = [tracked, matching.records];
@@ -102,9 +103,10 @@ export class LimitRegistry {
     return (await this.redis?.write(this.records!).catch(() => false)) !== false;
   }
 
-  /** Only where counters are saved too. */
-  private async writeToDisk({ config, limits }: Tracked, records: LimitRecord[]): Promise<void> {
-    if (!limits.some((limit) => isSavedLocally(limit, config))) return;
+  /** Only where counters are saved too, or where a start without Redis would otherwise get an id wrong. */
+  private async writeToDisk({ config, limits, next }: Tracked, records: LimitRecord[]): Promise<void> {
+    const needsFile = limits.some((limit) => isSavedLocally(limit, config));
+    if (!needsFile && !(config.redis && next.some(({ id, written }) => id !== written))) return;
     await fileOf(config)
       .write([{ limits: records }])
       .catch((error) => this.log.warn({}, `The record of the limits cannot be saved: ${messageOf(error)}`));
@@ -135,13 +137,16 @@ function isSavedLocally(limit: Limit, { redis, isEmbedded }: Config): boolean {
   return (!redis || limit.scope === 'instance') && (isEmbedded ? limit.algorithm === 'quota' : isLasting(limit));
 }
 
-/** A gateway with quotas has the folder to itself. Others may share it. */
 function fileOf(config: Config): StateFile<{ limits: LimitRecord[] }> {
-  const hasQuotas = config.limits.some(({ algorithm }) => algorithm === 'quota');
-  return new StateFile(
-    join(config.state_dir, hasQuotas ? 'limits.jsonl' : `limits-${instanceTag(config)}.jsonl`),
-    FORMAT,
-  );
+  return new StateFile(join(config.state_dir, `limits-${configTag(config)}.jsonl`), FORMAT);
+}
+
+/** A config that has been renamed still has its quotas, so it takes the record of the only other config. */
+async function readFromDisk(config: Config): Promise<LimitRecord[] | undefined> {
+  const names = await readdir(config.state_dir).catch(() => []);
+  const [only, more] = names.filter((name) => /^limits-.*\.jsonl$/.test(name));
+  const isRenamed = only && !more && config.limits.some(({ algorithm }) => algorithm === 'quota');
+  return (await (isRenamed ? new StateFile(join(config.state_dir, only), FORMAT) : fileOf(config)).read())?.[0]?.limits;
 }
 
 /** Returns whether any has changed. */
@@ -151,7 +156,7 @@ function applyIds({ limits, next }: Tracked): boolean {
   return hasChanged;
 }
 
-function refuseUnclear({ limits, next }: Tracked, { formerOf, dropped }: Matching, source: string): void {
+function refuseUnclear({ config, limits, next }: Tracked, { formerOf, dropped }: Matching): void {
   const diagnostics = next.flatMap((record, i) => {
     if (formerOf.has(record) || !record.isInline || record.algorithm !== 'quota') return [];
     const rival = dropped.find(
@@ -163,5 +168,5 @@ function refuseUnclear({ limits, next }: Tracked, { formerOf, dropped }: Matchin
       'make the edit in smaller steps. To start afresh, give it a name under the top-level limits';
     return { setting: formatPath(limits[i]!.origin), message };
   });
-  if (diagnostics.length > 0) throw new ConfigError(source, diagnostics);
+  if (diagnostics.length > 0) throw new ConfigError(config.source, diagnostics);
 }

@@ -7,6 +7,7 @@ local function ttl(freshAt)
 end
 
 -- Bucket: a string of level, at, interval and capacity, then turnAt, emptyAt and cost for each gap.
+-- What was spent under a slower rate follows as 0, emptyAt and interval, which 0.1.0 skips as a gap that has passed.
 local bucket = {}
 local DUST = 1e-6
 
@@ -19,7 +20,9 @@ local function saveBucket(state)
   for i, gap in ipairs(state.gaps) do
     parts[i + 1] = struct.pack('<ddd', gap.turnAt, gap.emptyAt, gap.cost)
   end
-  redis.call('SET', state.key, table.concat(parts), 'PX', ttl(emptyAt(state)))
+  local slower = state.slower
+  if slower then table.insert(parts, struct.pack('<ddd', 0, slower.emptyAt, slower.interval)) end
+  redis.call('SET', state.key, table.concat(parts), 'PX', ttl(math.max(emptyAt(state), slower and slower.emptyAt or 0)))
 end
 
 local function reportBucket(state, charge)
@@ -36,6 +39,7 @@ function bucket.load(key)
   while offset <= #packed do
     local gap = {}
     gap.turnAt, gap.emptyAt, gap.cost, offset = struct.unpack('<ddd', packed, offset)
+    if gap.turnAt == 0 then state.slower = { emptyAt = gap.emptyAt, interval = gap.cost } end
     if gap.turnAt > now then table.insert(state.gaps, gap) end
   end
   return state
@@ -48,7 +52,18 @@ local function drain(state)
   state.at = now
 end
 
+local function recallSlower(state, slower, interval)
+  local level = (slower.emptyAt - now) / slower.interval
+  if level > 0 and interval < slower.interval then return end
+  state.slower = nil
+  if level <= math.max(0, emptyAt(state) - now) / state.interval then return end
+  state.level, state.at, state.interval, state.capacity, state.gaps = level, now, slower.interval, level, {}
+end
+
 local function convert(state, interval, capacity)
+  if interval < state.interval and emptyAt(state) > math.max(now, state.slower and state.slower.emptyAt or 0) then
+    state.slower = { emptyAt = emptyAt(state), interval = state.interval }
+  end
   local faster = state.level > 0 and math.min(state.interval, interval) or interval
   local spent = math.min(state.level, state.capacity)
   local lastTurnIn = state.level > 0 and (state.level - spent) * state.interval - math.max(0, now - state.at) or 0
@@ -63,6 +78,7 @@ end
 function bucket.assess(state, charge)
   local interval, queue, maxWait = charge.a, charge.b, charge.c
   local actualTime
+  if state.slower then recallSlower(state, state.slower, interval) end
   if state.interval == interval and state.capacity == charge.capacity then drain(state)
   else actualTime = convert(state, interval, charge.capacity) end
   local ahead = state.level + math.min(charge.cost, charge.capacity) - charge.capacity

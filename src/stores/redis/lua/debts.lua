@@ -1,7 +1,5 @@
 -- Adds what gateways spent alone while Redis was away. ARGV[2] lists the debts as JSON. Each has two keys: its counter,
 -- and a receipt of the version and the total that have been added. So a debt can be sent any number of times.
-local RECEIPT_TIME = 24 * 3600 * 1000
-
 local function addBack(algorithm, state, debt)
   algorithm.assess(state, debt)
   if algorithm == quota then
@@ -19,8 +17,7 @@ for i, debt in ipairs(cjson.decode(ARGV[2])) do
   if receipt then version, added = struct.unpack('<dd', receipt) end
   local isLoaded, state = pcall(algorithm.load, KEYS[2 * i - 1])
   if isLoaded and debt.version > version then
-    local keepUntil = now + math.min(debt.expiresIn, RECEIPT_TIME)
-    redis.call('SET', receiptKey, struct.pack('<dd', debt.version, debt.cost), 'PX', ttl(keepUntil))
+    redis.call('SET', receiptKey, struct.pack('<dd', debt.version, debt.cost), 'PX', ttl(now + debt.receiptTime))
     debt.cost = debt.cost - added
     addBack(algorithm, state, debt)
   end
