@@ -6,15 +6,15 @@ import ts from 'typescript-eslint';
 const layers = [
   'util',
   'http',
+  'keys',
   'config',
   'routing',
-  'keys',
   'auth',
   'limits',
   'protect',
   'stores',
-  'engine',
   'upstream',
+  'engine',
   'telemetry',
   'downstream',
   'proxy',
@@ -25,22 +25,43 @@ const layers = [
   'cli',
 ];
 
-const importsPointOneWay = layers.slice(0, -1).map((layer, index) => ({
-  files: [`src/${layer}/**`],
+const NODE_HTTP = {
+  regex: '^(node:)?http[s2]?$',
+  allowImportNames: ['METHODS', 'STATUS_CODES'],
+  message: 'Only downstream/http1/ and upstream/transport/ know node:http.',
+};
+const HTTP_CLIENTS = { regex: '^(undici|http-proxy-3)(/|$)', message: 'Only upstream/transport/ knows this package.' };
+
+/** Forbids `files` to import from the folders after `layer`, and from what `banned` names. */
+function restrictImports(files, layer, banned) {
+  const later = layers.slice(layers.indexOf(layer) + 1);
+  const upwards = {
+    regex: `^(\\.\\./)+(${later.join('|')})/`,
+    message: `${layer}/ may import only from the folders before it (see docs/architecture.md).`,
+  };
+  return { files: [files], rules: { 'no-restricted-imports': ['error', { patterns: [upwards, ...banned] }] } };
+}
+
+const importRules = [
+  ...layers.map((layer) => restrictImports(`src/${layer}/**`, layer, [NODE_HTTP, HTTP_CLIENTS])),
+  restrictImports('src/downstream/http1/**', 'downstream', [HTTP_CLIENTS]),
+  restrictImports('src/upstream/transport/**', 'upstream', []),
+];
+
+/** In these files the types say which phase a request is in, so nothing may overrule them. */
+const phasesWithoutCasts = {
+  files: [
+    'src/engine/request-context.ts',
+    'src/engine/permits.ts',
+    'src/proxy/exchange.ts',
+    'src/upstream/upstream-request.ts',
+    'src/protect/capacity/shared-capacity.ts',
+  ],
   rules: {
-    'no-restricted-imports': [
-      'error',
-      {
-        patterns: [
-          {
-            regex: `^(\\.\\./)+(${layers.slice(index + 1).join('|')})/`,
-            message: `${layer}/ may import only from the folders before it (see docs/architecture.md).`,
-          },
-        ],
-      },
-    ],
+    '@typescript-eslint/no-non-null-assertion': 'error',
+    '@typescript-eslint/consistent-type-assertions': ['error', { assertionStyle: 'never' }],
   },
-}));
+};
 
 export default ts.config(
   { ignores: ['dist/', '.tap/'] },
@@ -52,8 +73,10 @@ export default ts.config(
     languageOptions: { parserOptions: { projectService: true } },
     rules: {
       '@typescript-eslint/explicit-function-return-type': ['error', { allowExpressions: true }],
+      '@typescript-eslint/no-unused-vars': ['error', { argsIgnorePattern: '^_' }],
       '@typescript-eslint/switch-exhaustiveness-check': ['error', { considerDefaultExhaustiveForUnions: true }],
     },
   },
-  ...importsPointOneWay,
+  ...importRules,
+  phasesWithoutCasts,
 );

@@ -3,12 +3,13 @@ import type { Config, Limit } from '../config/model.js';
 import { redactedConfig } from '../config/redact.js';
 import { unknownWord } from '../config/diagnostics/diagnostics.js';
 import type { Inquiry } from '../engine/balances.js';
-import { wrongKeysOf } from '../engine/key-guesses.js';
 import { IpAddress } from '../http/address.js';
-import { consumerKey } from '../keys/keys.js';
+import { keyOfAddress } from '../keys/keys.js';
+import { has } from '../keys/sources.js';
+import { consumerIn, consumerKey, isSpeltAsKey, wrongKeysOf } from '../keys/syntax.js';
 import type { Supervisor } from '../runtime/supervisor.js';
 import type { Overview } from './api-types.js';
-import { Rejection } from './guard.js';
+import { Rejection } from './access.js';
 import { configView, limitsOf, statusOf, upstreamsOf } from './views.js';
 
 type Endpoint = (supervisor: Supervisor, query: URLSearchParams) => unknown;
@@ -55,14 +56,14 @@ export const API: Record<string, Record<string, Endpoint>> = {
 
 /** A header's, query's or cookie's value may be given as it is, in place of its digest. */
 function asCounted(key: string, { key: [part, more] }: Limit): string {
-  const isDigested = !more && ['header', 'query', 'cookie'].includes(part!.source);
-  return isDigested && !/^(#|ip:|wrong-keys:)/.test(key) ? digest(key) : key;
+  const isDigested = part && !more && has(part, 'field');
+  return isDigested && !isSpeltAsKey(key) ? digest(key) : key;
 }
 
 /** `limit` with `key` names one counter. `ip` or `consumer` names a client's counters, at one limit or at all. */
 function inquiriesOf(query: URLSearchParams, config: Config): Inquiry[] {
   const [name, key, ip] = [query.get('limit'), query.get('key'), query.get('ip')];
-  const consumer = query.get('consumer') ?? (key?.startsWith('consumer:') ? key.slice('consumer:'.length) : null);
+  const consumer = query.get('consumer') ?? consumerIn(key ?? '');
   const limits = config.limits.filter((limit) => name === null || limit.name === name);
   if (name !== null && limits.length === 0)
     throw new Rejection(
@@ -87,11 +88,10 @@ function inquiriesOf(query: URLSearchParams, config: Config): Inquiry[] {
       'Give ip=ADDRESS, consumer=NAME, or limit=NAME with key=KEY. In a URL, a # is written %23.',
     );
   return limits.flatMap((limit) => {
-    const [{ source } = { source: '' }, more] = limit.key;
-    if (more || ['global', 'route', 'method', 'path'].includes(source)) return [];
-    const own = source === 'client' || source === (address ? 'ip' : 'consumer');
-    // A request that lacks the key was counted by its address.
-    const key = own ? (address ?? consumerKey(consumer!)) : address && `ip:${address}`;
+    const [part, more] = limit.key;
+    if (!part || more || (has(part, 'common') && has(part, 'always'))) return [];
+    // An address has a counter at any other limit, since a request that lacks the key is counted by its address.
+    const key = address ? keyOfAddress(limit.key, address) : consumer && has(part, 'consumer') && consumerKey(consumer);
     return key ? { limit: limit.name, key, tier, cost } : [];
   });
 }

@@ -1,14 +1,11 @@
-import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
-import type { AddressInfo, Socket } from 'node:net';
-import { Failure, messageOf } from '../util/errors.js';
-import { SECOND } from '../util/units.js';
 import type { Address } from '../config/schema/server.js';
-import { bind } from '../downstream/bind.js';
+import { PlainServer, type PlainReply, type PlainRequest } from '../downstream/http1/plain-server.js';
 import type { Supervisor } from '../runtime/supervisor.js';
 import type { Metrics } from '../telemetry/metrics.js';
+import { Failure, messageOf } from '../util/errors.js';
+import { checkAccess, Rejection } from './access.js';
 import { API } from './api.js';
 import { assetAt } from './assets.js';
-import { guard, Rejection } from './guard.js';
 
 const PUBLIC = ['/metrics', '/healthz', '/readyz'];
 const SAFE_HEADERS = {
@@ -17,86 +14,61 @@ const SAFE_HEADERS = {
   'X-Content-Type-Options': 'nosniff',
 };
 
-interface Content {
-  status?: number;
-  type: string;
-  text: string;
+function reply(type: string, body: string, status = 200, headers: PlainReply['headers'] = {}): PlainReply {
+  return { status, headers: { ...SAFE_HEADERS, ...headers, 'Content-Type': type }, body };
 }
 
-const json = (value: unknown, status?: number): Content => ({
-  status,
-  type: 'application/json',
-  text: JSON.stringify(value, null, 2) + '\n',
-});
+function json(value: unknown, status?: number, headers?: PlainReply['headers']): PlainReply {
+  return reply('application/json', JSON.stringify(value, null, 2) + '\n', status, headers);
+}
 
 /** The admin port: metrics, health checks, the API and the dashboard. */
 export class AdminServer {
-  private readonly server: Server;
+  private readonly server: PlainServer;
   private metrics: Promise<Metrics> | undefined;
 
   constructor(
     private readonly supervisor: Supervisor,
     maxConnections: number,
   ) {
-    this.server = createServer(
-      { headersTimeout: 10 * SECOND, requestTimeout: 10 * SECOND },
-      (req, res) => void this.serve(req, res),
-    );
-    // The oldest connection makes room, so that nobody can keep the health checks out by holding them all.
-    const sockets = new Set<Socket>();
-    this.server.on('connection', (socket: Socket) => {
-      sockets.add(socket.on('close', () => sockets.delete(socket)));
-      const [oldest] = sockets;
-      if (sockets.size > maxConnections && sockets.delete(oldest!)) oldest!.destroy();
-    });
+    this.server = new PlainServer((request) => this.serve(request).catch(replyToError), maxConnections);
   }
 
   listen(address: Address): Promise<string> {
-    return bind(this.server, address, 'http');
+    return this.server.listen(address);
   }
 
-  private async serve(req: IncomingMessage, res: ServerResponse): Promise<void> {
-    const {
-      status = 200,
-      type,
-      text,
-    } = await this.contentFor(req, res).catch((error) => {
-      const status = error instanceof Rejection ? error.status : error instanceof Failure ? 503 : 500;
-      if (status === 401) res.setHeader('WWW-Authenticate', 'Basic realm="Weir", charset="UTF-8"');
-      return json({ error: messageOf(error) }, status);
-    });
-    res.writeHead(status, { ...SAFE_HEADERS, 'Content-Type': type }).end(text);
-  }
-
-  private async contentFor(req: IncomingMessage, res: ServerResponse): Promise<Content> {
+  private async serve(request: PlainRequest): Promise<PlainReply> {
     const { supervisor } = this;
-    const [path = '', search] = req.url!.split(/\?(.*)/);
+    const [path = '', search] = request.url.split(/\?(.*)/);
     const { admin } = supervisor.running.config;
-    const listensOnLoopback = /^(127\.|::1$)/.test((this.server.address() as AddressInfo).address);
-    guard(req.headers, PUBLIC.includes(path), { listensOnLoopback, token: admin ? admin.token : undefined });
+    const token = admin ? admin.token : undefined;
+    checkAccess(request.headers, PUBLIC.includes(path), { listensOnLoopback: this.server.isOnLoopback, token });
 
-    const method = req.method === 'HEAD' ? 'GET' : req.method!;
+    const method = request.method === 'HEAD' ? 'GET' : request.method;
     const endpoints = path.startsWith('/api/') ? API[path] : undefined;
     const allowed = Object.keys(endpoints ?? { GET: true });
-    if (!allowed.includes(method)) {
-      res.setHeader('Allow', allowed);
-      throw new Rejection(405, `Use ${allowed.join(' or ')}.`);
-    }
-    if (endpoints) return json(await endpoints[method]!(supervisor, new URLSearchParams(search)));
-    if (path === '/healthz') return { type: 'text/plain', text: 'ok\n' };
+    if (!allowed.includes(method))
+      throw new Rejection(405, `Use ${allowed.join(' or ')}.`, { Allow: allowed.join(', ') });
+    if (endpoints) return json(await endpoints[method]?.(supervisor, new URLSearchParams(search)));
+    if (path === '/healthz') return reply('text/plain', 'ok\n');
     if (path === '/readyz')
-      return {
-        status: supervisor.isReady ? 200 : 503,
-        type: 'text/plain',
-        text: supervisor.isReady ? 'ready\n' : 'not ready\n',
-      };
+      return supervisor.isReady ? reply('text/plain', 'ready\n') : reply('text/plain', 'not ready\n', 503);
     if (path === '/metrics') return this.renderMetrics();
-    return assetAt(path) ?? json({ error: 'There is nothing at this path.', api: Object.keys(API) }, 404);
+    const asset = assetAt(path);
+    return asset
+      ? reply(asset.type, asset.text)
+      : json({ error: 'There is nothing at this path.', api: Object.keys(API) }, 404);
   }
 
   /** Requests are counted from the start, but prom-client is loaded by the first scrape. */
-  private async renderMetrics(): Promise<Content> {
+  private async renderMetrics(): Promise<PlainReply> {
     const metrics = await (this.metrics ??= import('../telemetry/metrics.js').then(({ Metrics }) => new Metrics()));
-    return { type: metrics.contentType, text: await metrics.render(await this.supervisor.snapshot()) };
+    return reply(metrics.contentType, await metrics.render(await this.supervisor.snapshot()));
   }
+}
+
+function replyToError(error: unknown): PlainReply {
+  if (error instanceof Rejection) return json({ error: error.message }, error.status, error.headers);
+  return json({ error: messageOf(error) }, error instanceof Failure ? 503 : 500);
 }

@@ -2,7 +2,7 @@ import { largest } from '../util/collections/top-keys.js';
 import { SECOND } from '../util/units.js';
 import { describeLimit } from '../config/describe.js';
 import type { Config } from '../config/model.js';
-import { DECISIONS, type Decision } from '../engine/request-context.js';
+import { DECISIONS, type Decision } from '../engine/record.js';
 import type { ConfigState, Snapshot, Tally } from '../telemetry/snapshot.js';
 import type { LimitView, Refused, Status, UpstreamView } from './api-types.js';
 

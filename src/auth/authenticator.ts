@@ -1,8 +1,10 @@
 import type { Config } from '../config/model.js';
 import { digestOfApiKey } from '../config/schema/identity.js';
-import { claimText } from '../keys/keys.js';
-import type { Identity, Request } from '../routing/request.js';
-import { AuthFailure, looksLikeJwt, type Claims, type TokenVerifier, type Verdict } from './tokens.js';
+import type { CustomRefusal } from '../config/schema/refusal.js';
+import { claimText, type Claims, type Identity } from '../keys/claims.js';
+import { isField } from '../keys/sources.js';
+import type { Request } from '../routing/request.js';
+import { AuthFailure, looksLikeJwt, type TokenVerifier, type Verdict } from './tokens.js';
 
 /** Undefined if the request offers no credential. */
 export type AuthResult = Identity | AuthFailure | undefined;
@@ -13,6 +15,10 @@ const BEARER = /^bearer +/i;
 
 /** Finds out which consumer, if any, a request proves itself to be. A credential that fails proves nothing. */
 export class Authenticator {
+  /** Whether any request could prove a consumer. */
+  readonly isInUse: boolean;
+  /** The refusal of a request that needs a consumer, and proves none. */
+  readonly challenge: { code: 'unauthorized'; custom: CustomRefusal };
   private readonly byApiKey = new Map<string, Identity>();
   private readonly byClaims = new WeakMap<Claims, AuthResult>();
 
@@ -23,13 +29,17 @@ export class Authenticator {
     for (const [consumer, { api_keys, tier }] of config.consumers) {
       for (const key of api_keys) this.byApiKey.set(key, { consumer, tier, claims: undefined });
     }
+    this.isInUse = this.byApiKey.size > 0 || tokens !== undefined;
+    const headers = new Map([['WWW-Authenticate', tokens ? 'Bearer' : 'ApiKey']]);
+    this.challenge = { code: 'unauthorized', custom: { headers } };
   }
 
   /** The digest of the request's API key, if it has one. Looking up by digest means that timing reveals nothing. */
   apiKeyOf(request: Request): string | undefined {
-    if (this.byApiKey.size === 0) return undefined;
-    const { source, name } = this.config.auth.api_key;
-    const key = request.values(source as 'header' | 'query' | 'cookie', name)[0]?.replace(BEARER, '');
+    const { api_key } = this.config.auth;
+    if (this.byApiKey.size === 0 || !isField(api_key)) return undefined;
+    const { source, name } = api_key;
+    const key = request.values(source, name)[0]?.replace(BEARER, '');
     if (!key) return undefined;
     // Where keys and tokens share a header, a token is no guess at a key.
     const digest = digestOfApiKey(key);

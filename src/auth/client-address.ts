@@ -1,7 +1,7 @@
 import { allHeaders, firstHeader } from '../http/headers.js';
 import type { Log } from '../util/log.js';
 import type { Config } from '../config/model.js';
-import { IpAddress } from '../http/address.js';
+import { inRanges, IpAddress } from '../http/address.js';
 import type { Origin } from '../http/forwarding.js';
 import type { RequestHead } from '../routing/request.js';
 
@@ -11,13 +11,16 @@ const MOST_HOPS = 32;
 export class ClientAddresses {
   /** In lower case. */
   private readonly header: string;
+  /** Whether a peer is one of `trusted_proxies`. */
+  readonly trusts: (peer: IpAddress) => boolean;
   private hasWarned = false;
 
   constructor(
-    private readonly config: Pick<Config, 'trusted_proxies' | 'client_ip_header'>,
+    private readonly config: Pick<Config, 'trusted_proxies' | 'client_ip_header' | 'ipv6_prefix'>,
     private readonly log: Log,
   ) {
     this.header = config.client_ip_header.toLowerCase();
+    this.trusts = inRanges(config.trusted_proxies);
   }
 
   originOf(head: RequestHead): Origin {
@@ -26,11 +29,8 @@ export class ClientAddresses {
     if (!isTrusted && !this.hasWarned && firstHeader(headers, this.header) !== undefined && peer.isPrivate) {
       this.warn(peer);
     }
-    return { address: isTrusted ? this.behindProxies(head) : peer, isTrusted, addressHeader: this.header };
-  }
-
-  trusts(peer: IpAddress): boolean {
-    return this.config.trusted_proxies.length > 0 && peer.isIn(this.config.trusted_proxies);
+    const address = isTrusted ? this.behindProxies(head) : peer;
+    return { address, ip: address.key(this.config.ipv6_prefix), isTrusted, addressHeader: this.header };
   }
 
   private behindProxies({ peer, headers }: RequestHead): IpAddress {

@@ -5,10 +5,9 @@ import type { Clock } from '../util/time/clock.js';
 import { messageOf } from '../util/errors.js';
 import { detached } from '../util/text.js';
 import { MB, MINUTE, SECOND } from '../util/units.js';
+import type { Claims } from '../keys/claims.js';
 import type { JwtSettings } from '../config/schema/identity.js';
 import { Jwks, KeysUnavailable, type TokenEnvironment } from './jwks.js';
-
-export type Claims = Record<string, unknown>;
 
 /** Why a credential proves nothing. */
 export class AuthFailure {

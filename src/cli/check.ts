@@ -1,8 +1,9 @@
 import { plural } from '../util/text.js';
 import { ConfigError, formatDiagnostic } from '../config/diagnostics/diagnostics.js';
 import { describeLimit, describeMatch, describeProtection } from '../config/describe.js';
-import { parseConfig, readConfigFile, warningsIn, type LoadedConfig } from '../config/load/load.js';
+import { parseConfig, readConfigFile, type LoadedConfig } from '../config/load/load.js';
 import type { Route } from '../config/model.js';
+import { warningsIn } from '../engine/warnings.js';
 
 export function check(file: string, { json }: { json?: boolean }): void {
   let loaded: LoadedConfig;

@@ -1,4 +1,3 @@
-import { Agent, request } from 'node:http';
 import { MINUTE, SECOND } from '../util/units.js';
 
 export const TRAFFIC_TIME = 10 * MINUTE;
@@ -25,7 +24,6 @@ const CROWDS: Crowd[] = [
 
 /** Polite clients all the time; and each minute a flood, then a batch job that is more than the service can take. */
 export function playTraffic(url: string): void {
-  const agent = new Agent({ keepAlive: true });
   const started = performance.now();
   const tick = 10;
   const timer = setInterval(() => {
@@ -35,9 +33,9 @@ export function playTraffic(url: string): void {
       for (let n = 1; n <= clients; n++) {
         if (Math.random() >= (perSecond(elapsed / SECOND) * tick) / SECOND) continue;
         const headers = { 'X-Forwarded-For': `${network}.${n}` };
-        request(url + path, { agent, method, headers }, (res) => res.resume().on('error', () => {}))
-          .on('error', () => {})
-          .end();
+        fetch(url + path, { method, headers })
+          .then((reply) => reply.arrayBuffer())
+          .catch(() => {});
       }
     }
   }, tick);

@@ -1,11 +1,11 @@
 import { mkdtempSync, rmSync } from 'node:fs';
-import { createServer } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { formatDuration } from '../util/units.js';
 import type { ConfigText } from '../config/load/load.js';
-import { bind } from '../downstream/bind.js';
+import { PlainServer } from '../downstream/http1/plain-server.js';
 import { fileSource } from '../config/sources/source.js';
 import { playTraffic, TRAFFIC_TIME } from './demo-traffic.js';
 import { serve } from './run.js';
@@ -52,10 +52,14 @@ Ctrl-C stops both.
 
 /** Takes 50 to 150 ms over every request. */
 function startSampleService(): Promise<string> {
-  const server = createServer((req, res) => {
+  const server = new PlainServer(async ({ url }) => {
     const took = 50 + Math.round(Math.random() * 100);
-    res.setHeader('Content-Type', 'application/json');
-    setTimeout(() => res.end(JSON.stringify({ path: req.url, took_ms: took }) + '\n'), took);
+    await sleep(took);
+    return {
+      status: 200,
+      headers: { 'Content-Type': 'application/json' },
+      body: JSON.stringify({ path: url, took_ms: took }) + '\n',
+    };
   });
-  return bind(server, { host: '127.0.0.1', port: 0 }, 'http');
+  return server.listen({ host: '127.0.0.1', port: 0 });
 }

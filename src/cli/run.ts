@@ -10,6 +10,7 @@ import { boundsFor } from '../runtime/resources.js';
 import { Supervisor } from '../runtime/supervisor.js';
 import { UrlSource } from '../config/sources/url-source.js';
 import { openBackend } from '../stores/open.js';
+import { LogSink } from '../telemetry/log-sink.js';
 import { createEventLog, type EventLog } from '../telemetry/event-log.js';
 
 export interface RunOptions {
@@ -42,7 +43,7 @@ export async function serve(source: ConfigSource, options: ParseOptions): Promis
     const { Gateway } = await import('../runtime/gateway.js');
     const backend = await openBackend(config, systemClock, log);
     try {
-      return new Gateway(config, backend, log, name);
+      return new Gateway(config, backend, log, { name });
     } catch (error) {
       await backend.close();
       throw error;
@@ -65,11 +66,17 @@ export async function serve(source: ConfigSource, options: ParseOptions): Promis
   return { urls, admin };
 }
 
+/** `process.exit` waits for a write that is blocked, as one to a paused terminal is. A signal does not. */
+function exit(status: number): void {
+  if (!LogSink.isAnyBlocked) process.exit(status);
+  process.removeAllListeners('SIGTERM').kill(process.pid, 'SIGTERM');
+}
+
 function obeySignals(supervisor: Supervisor, log: EventLog): void {
   let stoppingSince: number | undefined;
   const stop = async (signal: string): Promise<void> => {
     // npm passes on a Ctrl-C that the terminal has also delivered, and that is not a second signal.
-    if (stoppingSince !== undefined) return performance.now() - stoppingSince > 500 ? process.exit(1) : undefined;
+    if (stoppingSince !== undefined) return performance.now() - stoppingSince > 500 ? exit(1) : undefined;
     stoppingSince = performance.now();
     log.info({ signal }, 'Draining; a second signal stops at once');
     let status = 0;
@@ -81,7 +88,7 @@ function obeySignals(supervisor: Supervisor, log: EventLog): void {
       status = 1;
     }
     await log.sink.close();
-    process.exit(status);
+    exit(status);
   };
   for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => void stop(signal));
   process.on('SIGHUP', () => void supervisor.reload('SIGHUP'));

@@ -2,7 +2,7 @@ import { listed } from '../util/text.js';
 import { formatDuration, formatRate } from '../util/units.js';
 import type { Limit, Route } from './model.js';
 import type { Rule } from './rules.js';
-import type { KeyPart } from './schema/keys.js';
+import type { KeyPart } from '../keys/sources.js';
 import type { Protection } from './schema/upstreams.js';
 
 /** The config in plain words, for `weir check` and `weir explain`. */

@@ -46,13 +46,15 @@ export type Scope = LimitSettings['scope'];
 
 export interface Limit extends LimitSettings {
   name: string;
-  /** What its counters are kept under, from one config to the next. A LimitRegistry sets it before the config runs. */
+  /** What its counters are kept under, from one config to the next. A Registry sets it before the config runs. */
   id: string;
   origin: Step[];
 }
 
 export interface Upstream extends Omit<UpstreamSettings, 'tls' | 'timeout'> {
   name: string;
+  /** What its queue and connections are kept under, through a change of name. */
+  id: string;
   tls: ClientTls | undefined;
   timeout: Timeouts;
 }

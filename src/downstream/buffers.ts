@@ -1,5 +1,6 @@
 import type { RawHeaders } from '../http/headers.js';
 import { KB } from '../util/units.js';
+import type { StalledReplies } from './stalled-replies.js';
 
 /** What a Buffer costs beyond its bytes, so that a body sent a byte at a time is charged what it takes. */
 const CHUNK_OVERHEAD = 200;
@@ -7,6 +8,15 @@ const HEADER_OVERHEAD = 64;
 
 /** A head up to this size is part of what any connection costs, and is not counted. */
 export const ORDINARY_HEAD = 4 * KB;
+
+/** What one process lets its clients' bytes take. */
+export interface Memory {
+  /** For request heads and bodies, which cannot do without it. */
+  readonly requests: Buffers;
+  /** For what is otherwise only read more slowly. */
+  readonly readAhead: Buffers;
+  readonly stalledReplies: StalledReplies;
+}
 
 /**
  * Memory that clients share. Each may hold up to a third of what is still free. So one alone gets a quarter of the

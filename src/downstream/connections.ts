@@ -1,7 +1,7 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { every, type Timer } from '../util/time/clock.js';
-import type { ClientConnection } from './http1/client-connection.js';
-import type { Bounds } from '../runtime/resources.js';
-import type { Services } from '../proxy/services.js';
+import type { IpAddress } from '../http/address.js';
+import type { ServerEnvironment } from './server-environment.js';
 
 /** How many addresses, and how many connections of each, are searched for an idle one. */
 const ADDRESSES_SEARCHED = 8;
@@ -9,6 +9,29 @@ const CONNECTIONS_SEARCHED = 64;
 const WEIGH_EVERY = 250;
 /** With fewer connections than this, heads that are still arriving cannot take much memory. */
 const WEIGHED_FROM = 100;
+
+/** A client's connection, in any protocol. */
+export interface ClientConnection {
+  readonly peer: IpAddress;
+  /** The peer, as it is counted. */
+  readonly address: string;
+  /** `streaming` if all that it carries is a WebSocket or an event stream. */
+  readonly activity: 'idle' | 'busy' | 'streaming';
+  /** Counts input that has not become a request yet against the bound on memory. */
+  weighUnparsedInput(): void;
+  /** Closes to make room for another address. */
+  evict(): void;
+  /** Closes once what has been written is out. */
+  closeSoon(): void;
+  /** Closes at once. A reply in progress is cut in a way that the client can tell. */
+  close(): void;
+}
+
+export interface ConnectionBounds {
+  connections: number;
+  /** Connections past that bound which are kept for long enough to be told so. */
+  beingRefused: number;
+}
 
 type Group = Set<ClientConnection>;
 
@@ -22,11 +45,11 @@ export class Connections {
   private readonly weighing: Timer;
 
   constructor(
-    readonly bounds: Bounds,
-    private readonly services: Pick<Services, 'clock' | 'engine'>,
+    readonly bounds: ConnectionBounds,
+    private readonly environment: Pick<ServerEnvironment, 'clock' | 'trusts'>,
   ) {
-    this.weighing = every(services.clock, WEIGH_EVERY, () => {
-      if (this.open.size >= WEIGHED_FROM) for (const connection of this.open) connection.weighPartialHead();
+    this.weighing = every(environment.clock, WEIGH_EVERY, () => {
+      if (this.open.size >= WEIGHED_FROM) for (const connection of this.open) connection.weighUnparsedInput();
     });
   }
 
@@ -41,15 +64,26 @@ export class Connections {
   }
 
   remove(connection: ClientConnection): void {
-    if (!this.open.delete(connection)) return;
-    const group = this.byAddress.get(connection.address)!;
+    const group = this.byAddress.get(connection.address);
+    if (!this.open.delete(connection) || !group) return;
     group.delete(connection);
     if (group.size === 0) this.byAddress.delete(connection.address);
     this.resized(group, group.size + 1);
   }
 
-  close(): void {
+  /** Closes idle connections, lets requests finish until `endsAt`, and then closes the rest. Resolves to how many it cut. */
+  async drain(endsAt: number): Promise<number> {
+    const { clock } = this.environment;
+    const busy = (): number => [...this.open].filter(({ activity }) => activity === 'busy').length;
+    // A request that is already on its way over a kept-alive connection still gets its answer.
+    await sleep(Math.min(100, Math.max(0, endsAt - clock.now())));
+    for (const connection of this.open) if (connection.activity === 'idle') connection.closeSoon();
+    while (busy() > 0 && clock.now() < endsAt) await sleep(20);
+    const cut = busy();
+    for (const connection of this.open) connection.close();
+    while (this.open.size > 0) await sleep(1);
     this.weighing.cancel();
+    return cut;
   }
 
   /** @param own how many the newcomer's address has. Only an address with more gives way. */
@@ -68,13 +102,13 @@ export class Connections {
   private busyConnectionOfHog(group: Group | undefined, own: number): ClientConnection | undefined {
     if (!group || group.size * 4 < this.open.size || group.size <= 2 * own + 1) return undefined;
     const [connection] = group;
-    return this.services.engine.compiled.addresses.trusts(connection!.peer) ? undefined : connection;
+    return connection && !this.environment.trusts(connection.peer) ? connection : undefined;
   }
 
   private largestGroups(): Group[] {
     const groups: Group[] = [];
     for (const size of [...this.bySize.keys()].sort((a, b) => b - a)) {
-      for (const group of this.bySize.get(size)!) if (groups.push(group) === ADDRESSES_SEARCHED) return groups;
+      for (const group of this.bySize.get(size) ?? []) if (groups.push(group) === ADDRESSES_SEARCHED) return groups;
     }
     return groups;
   }
@@ -90,7 +124,7 @@ export class Connections {
 function idleIn(group: Group): ClientConnection | undefined {
   let left = Math.min(group.size, CONNECTIONS_SEARCHED);
   for (const connection of group) {
-    if (!connection.exchange) return connection;
+    if (connection.activity === 'idle') return connection;
     group.delete(connection);
     group.add(connection);
     if (--left === 0) break;

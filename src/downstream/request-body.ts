@@ -1,68 +1,93 @@
-import type { IncomingMessage } from 'node:http';
 import { Readable } from 'node:stream';
 import type { ProblemCode } from '../http/problems.js';
-import { KB } from '../util/units.js';
-import type { RequestContext } from '../engine/request-context.js';
 import type { BodySource } from '../upstream/upstream-request.js';
-import { sizeOfChunks } from './buffers.js';
+import { guard, type Guarded } from '../util/guard.js';
+import type { Clock } from '../util/time/clock.js';
+import { KB, MB } from '../util/units.js';
+import { sizeOfChunks, type Memory } from './buffers.js';
+import type { BodySink, DownstreamBody } from './downstream.js';
 import { StallTimer } from './stall-timer.js';
-import type { Services } from '../proxy/services.js';
 
 /** A body known to be this small is always read whole: it then leaves in one write, and can be retried. */
 const SMALL = 64 * KB;
+/**
+ * A client's leaving shows only behind the last byte that it sent. This is more than the sockets' own buffers hold,
+ * so a client whose whole body could still reach the upstream is seen to leave.
+ */
+const READ_AHEAD = 16 * MB;
+
+export interface RequestBodyOptions {
+  client: string;
+  maxSize: number;
+  stallTimeout: number;
+  /** Whether streaming it holds a slot, so that it must not crawl. */
+  holdsSlot: boolean;
+  memory: Memory;
+  clock: Clock;
+  owner: Guarded & { reject(code: ProblemCode): void };
+}
+
+/**
+ * - `gathering`: the request waits for it.
+ * - `reading ahead`: the request has gone on to wait for its upstream, with more of the body to come.
+ * - `held`: no more is read for now.
+ * - `whole`: all of it is in memory.
+ */
+type State = 'gathering' | 'reading ahead' | 'held' | 'whole' | 'streaming' | 'released';
 
 /** A request's body: read into memory as far as the engine asks, and streamed from there on. */
-export class RequestBody implements BodySource {
-  isWhole = false;
+export class RequestBody implements BodySource, BodySink {
+  isIncomplete = true;
+  private state: State = 'gathering';
   private chunks: Buffer[] = [];
-  private heldBytes = 0;
-  private heldChunks = 0;
   private received = 0;
-  private wanted = 0;
-  private state: 'unread' | 'gathering' | 'gathered' | 'streaming' | 'released' = 'unread';
-  private hasEnded = false;
+  /** What the chunks take of the memory for bodies, and of that for reading ahead. */
+  private heldBytes = 0;
+  private readAheadBytes = 0;
+  private readonly wanted: number;
   private stream: Readable | undefined;
   private stallTimer: StallTimer | undefined;
-  private readonly client: string;
 
-  /** @param length undefined if it comes in chunks */
+  /** @param done is called when the whole body is in memory, or more than `bytes` of it is */
   constructor(
-    private readonly req: IncomingMessage,
-    private readonly length: number | undefined,
-    private readonly context: RequestContext,
-    private readonly services: Services,
-    private readonly onProblem: (code: ProblemCode) => void,
+    private readonly source: DownstreamBody,
+    private readonly options: RequestBodyOptions,
+    bytes: number,
+    private readonly done: (isWhole: boolean) => void,
   ) {
-    this.client = context.client;
+    this.wanted = source.length !== undefined && source.length <= SMALL ? SMALL : bytes;
+  }
+
+  get isWhole(): boolean {
+    return this.state === 'whole';
   }
 
   get awaitsClient(): boolean {
-    return this.state === 'streaming' && !this.hasEnded && !this.req.isPaused();
+    return this.state === 'streaming' && this.isIncomplete && this.stream?.readableLength === 0;
   }
 
-  get isIncomplete(): boolean {
-    return !this.hasEnded;
-  }
-
-  /** Returns true if nothing need be read first; otherwise tells the passage when enough has been. */
-  gather(bytes: number): boolean {
-    this.wanted = this.length !== undefined && this.length <= SMALL ? SMALL : bytes;
-    if (this.wanted === 0 && !this.context.gate) return true;
-    this.state = 'gathering';
-    this.listen();
+  start(): void {
+    this.source.start(this);
+    if (this.wanted === 0) return this.stopGathering();
     // Most small bodies are already here with their head, and need no timer.
-    if (this.wanted === SMALL) setImmediate(() => this.state === 'gathering' && this.awaitClient());
+    if (this.wanted === SMALL)
+      setImmediate(() => guard(this.options.owner, () => this.state === 'gathering' && this.awaitClient()));
     else this.awaitClient();
-    return false;
+  }
+
+  /** The request waits no longer, so the upstream sets the pace from here. */
+  stopReadingAhead(): void {
+    if (this.state !== 'reading ahead') return;
+    this.state = 'held';
+    this.source.pause();
   }
 
   open(): Buffer | Readable {
-    if (this.isWhole) return this.length === undefined ? Readable.from(this.chunks) : this.chunks[0]!;
+    const [whole] = this.chunks;
+    if (this.isWhole) return whole && this.source.length !== undefined ? whole : Readable.from(this.chunks);
     // In object mode, undici cannot put a length of its own on a body that came in chunks.
-    return (this.stream ??= new Readable({ objectMode: true, highWaterMark: 1, read: () => this.pull() }).on(
-      'error',
-      () => {},
-    ));
+    const read = (): void => guard(this.options.owner, () => this.pull());
+    return (this.stream ??= new Readable({ objectMode: true, highWaterMark: 1, read }).on('error', () => {}));
   }
 
   /** Frees what is held, and discards whatever the client has yet to send. */
@@ -71,65 +96,72 @@ export class RequestBody implements BodySource {
     this.state = 'released';
     this.stallTimer?.stop();
     this.freeChunks();
-    this.req.resume();
+    this.source.resume();
   }
 
-  private listen(): void {
-    this.req.on('data', (chunk: Buffer) => this.receive(chunk)).on('end', () => this.end());
-  }
-
-  private receive(chunk: Buffer): void {
+  data(chunk: Buffer): void {
+    const { client, maxSize, memory, owner } = this.options;
     if (this.state === 'released') return;
     this.received += chunk.length;
     this.stallTimer?.moved(chunk.length);
-    if (this.received > this.context.route!.max_body) return this.onProblem('body_too_large');
-    if (this.state === 'streaming') return this.stream!.push(chunk) ? this.awaitClient() : void this.req.pause();
+    if (this.received > maxSize) return owner.reject('body_too_large');
+    if (this.state === 'streaming') return this.stream?.push(chunk) ? this.awaitClient() : this.source.pause();
 
+    const size = sizeOfChunks(chunk.length, 1);
     this.chunks.push(chunk);
-    this.heldBytes += chunk.length;
-    this.heldChunks++;
-    if (!this.services.buffers.hold(this.client, sizeOfChunks(chunk.length, 1))) return this.onProblem('buffers_full');
-    if (this.received <= this.wanted) return this.stallTimer?.wait();
-    this.req.pause();
-    this.state = 'gathered';
-    this.context.bodyGathered(false);
+    if (this.state !== 'gathering') {
+      this.readAheadBytes += size;
+      if (!memory.readAhead.hold(client, size) || this.readAheadBytes > READ_AHEAD) this.stopReadingAhead();
+      return;
+    }
+    this.heldBytes += size;
+    if (!memory.requests.hold(client, size)) owner.reject('buffers_full');
+    else if (this.received <= this.wanted) this.stallTimer?.wait();
+    else this.stopGathering();
   }
 
-  private end(): void {
-    this.hasEnded = true;
+  ended(): void {
+    this.isIncomplete = false;
     this.stallTimer?.stop();
-    if (this.state === 'streaming') this.stream!.push(null);
+    if (this.state === 'streaming') this.stream?.push(null);
     if (this.state !== 'gathering') return;
     if (this.chunks.length > 1) this.chunks = [Buffer.concat(this.chunks)];
-    this.isWhole = true;
-    this.state = 'gathered';
-    this.context.bodyGathered(true);
+    this.state = 'whole';
+    this.done(true);
+  }
+
+  private stopGathering(): void {
+    this.state = 'reading ahead';
+    this.done(false);
   }
 
   private pull(): void {
     if (this.state === 'released') return;
-    if (this.state === 'unread') this.listen();
     this.state = 'streaming';
     if (this.chunks.length > 0) {
-      this.stream!.push(Buffer.concat(this.chunks));
-      return this.freeChunks();
+      const gathered = Buffer.concat(this.chunks);
+      this.freeChunks();
+      this.stream?.push(gathered);
+    } else if (this.isIncomplete) {
+      this.source.resume();
+      this.awaitClient();
+    } else {
+      this.stream?.push(null);
     }
-    if (this.hasEnded) return void this.stream!.push(null);
-    this.req.resume();
-    this.awaitClient();
   }
 
   private awaitClient(): void {
-    const { compiled, route } = this.context;
-    const giveUp = (): void => this.onProblem('request_timeout');
-    this.stallTimer ??= new StallTimer(this.services.clock, compiled.config.clients.body_timeout, giveUp);
-    if (this.state === 'streaming' && route!.upstream.protect?.concurrency) this.stallTimer.demandSpeed();
+    const { clock, stallTimeout, holdsSlot, owner } = this.options;
+    this.stallTimer ??= new StallTimer(clock, stallTimeout, () => guard(owner, () => owner.reject('request_timeout')));
+    if (this.state === 'streaming' && holdsSlot) this.stallTimer.demandSpeed();
     this.stallTimer.wait();
   }
 
   private freeChunks(): void {
-    this.services.buffers.release(this.client, sizeOfChunks(this.heldBytes, this.heldChunks));
+    const { client, memory } = this.options;
+    memory.requests.release(client, this.heldBytes);
+    memory.readAhead.release(client, this.readAheadBytes);
     this.chunks = [];
-    this.heldBytes = this.heldChunks = 0;
+    this.heldBytes = this.readAheadBytes = 0;
   }
 }

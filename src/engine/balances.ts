@@ -1,6 +1,6 @@
 import { Failure, messageOf } from '../util/errors.js';
 import type { Charge } from '../limits/charge.js';
-import { TIER_MARK } from './limit-resolver.js';
+import { splitTier } from '../keys/syntax.js';
 import type { Engine } from './engine.js';
 
 /** Asks after one key's counter at one limit. */
@@ -31,7 +31,7 @@ export function inquire(
   const limits = new Map(compiled.config.limits.map((limit) => [limit.name, limit]));
   const charges = inquiries.flatMap(({ limit: name, key, tier, cost = 1 }) => {
     const limit = limits.get(name);
-    const [own = '', marked] = key.split(TIER_MARK);
+    const [own, marked] = splitTier(key);
     return (limit && compiled.limitResolver.chargeFor(limit, own, marked ?? tier, cost)) ?? [];
   });
   const balanceOf = async (charge: Charge): Promise<Balance> => {

@@ -1,10 +1,9 @@
 import { isDeepStrictEqual } from 'node:util';
-import { removeHeaders } from '../http/headers.js';
 import type { Config, Route } from '../config/model.js';
 import { ClientAddresses } from '../auth/client-address.js';
 import { compileCondition, type Test } from '../routing/conditions.js';
 import { Authenticator } from '../auth/authenticator.js';
-import { Request } from '../routing/request.js';
+import type { Request } from '../routing/request.js';
 import { Router } from '../routing/router.js';
 import type { TokenEnvironment } from '../auth/jwks.js';
 import { TokenVerifier } from '../auth/tokens.js';
@@ -12,7 +11,7 @@ import { LimitResolver } from './limit-resolver.js';
 import { Preflights } from './filters/cors.js';
 import { KeyGuesses } from './key-guesses.js';
 
-/** A config compiled for deciding on requests. A request keeps the plan that it arrived under. */
+/** A config compiled for deciding on requests. */
 export class CompiledConfig {
   readonly router: Router;
   readonly addresses: ClientAddresses;
@@ -47,11 +46,7 @@ export class CompiledConfig {
   /** Whether the other way of reading its path would put a request under other rules. */
   isAmbiguous(route: Route, request: Request): boolean {
     if (request.otherPath === undefined) return false;
-    const { method, peer, scheme, origin, authority } = request;
-    const headers = [...request.headers];
-    removeHeaders(headers, (name) => name === 'host');
-    if (authority) headers.push('Host', authority);
-    const other = new Request({ method, url: request.otherPath + request.search, headers, peer, scheme }, origin);
+    const other = request.with({ path: request.otherPath });
     if (this.router.match(other)?.route !== route || this.denies(route, other)) return true;
     return route.limits.some(
       (limit) => this.limitResolver.appliesTo(limit, other) !== this.limitResolver.appliesTo(limit, request),

@@ -1,86 +1,126 @@
-import { TimerQueue } from '../util/time/timer-queue.js';
-import type { Clock } from '../util/time/clock.js';
 import { LocalKeyArchive, type KeyArchive } from '../auth/jwks.js';
-import type { Log } from '../util/log.js';
-import type { Config, Scope } from '../config/model.js';
-import type { Coordinator } from '../protect/capacity/coordinator.js';
+import type { Config, Route, Scope } from '../config/model.js';
+import { MAX_WAITING } from '../config/schema/upstreams.js';
 import type { Store } from '../limits/store.js';
-import { Gate, type WaitingCount } from '../protect/gate.js';
-import type { RequestHead } from '../routing/request.js';
-import type { Frontend } from './frontend.js';
-import { RequestContext } from './request-context.js';
+import type { Coordinator } from '../protect/capacity/coordinator.js';
+import type { WaitingCount } from '../protect/gate.js';
+import { Services } from '../protect/service.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
+import type { Ranked } from '../util/collections/ranked-set.js';
+import { messageOf } from '../util/errors.js';
+import { guard } from '../util/guard.js';
+import type { Log } from '../util/log.js';
+import type { Clock } from '../util/time/clock.js';
+import { TimerQueue } from '../util/time/timer-queue.js';
+import { SECOND } from '../util/units.js';
 import { CompiledConfig } from './compiled-config.js';
+import type { Problem } from './local-reply.js';
+import { GatedPermit, OpenPermit } from './permits.js';
+import type { RequestContext, Turn } from './request-context.js';
 
-export interface Surroundings {
+/** Waits under 5 ms are the round trip to the coordinator, so they are not logged as delayed. */
+const ROUND_TRIP = 5;
+
+export interface EngineOptions {
   clock: Clock;
   store: Store;
   log: Log;
   keyArchive?: KeyArchive;
   coordinatorFor?: (scope: Scope) => Coordinator | undefined;
-  isTargetUp?: (upstream: string, target: string) => boolean;
 }
 
-/** Decides on requests. It holds the running config and all that outlives a reload, and knows nothing of sockets. */
+/** Holds the running config and all that outlives a reload, for RequestContexts to use. It knows nothing of sockets. */
 export class Engine {
   readonly clock: Clock;
   readonly store: Store;
-  readonly crowd: WaitingCount = { waiting: 0 };
-  /** Requests that wait for their turn at a bucket. */
-  readonly turns: TimerQueue<RequestContext>;
-  /** By the upstream's name. */
-  readonly gates = new Map<string, Gate>();
-  compiled!: CompiledConfig;
-  /** No request may start after this time. */
-  closesAt = Infinity;
+  readonly services: Services;
+  compiled: CompiledConfig;
+  private readonly log: Log;
   private readonly keyArchive: KeyArchive;
-  private draining: Gate[] = [];
+  private readonly count: WaitingCount = { waiting: 0 };
+  /** Requests that wait for their turn at a bucket. */
+  private readonly turns: TimerQueue<Turn>;
+  /** No request may start after this time. */
+  private closesAt = Infinity;
+  private crashReportedAt = -Infinity;
 
-  constructor(
-    config: Config,
-    private readonly surroundings: Surroundings,
-  ) {
-    const { clock, store } = surroundings;
+  constructor(config: Config, { clock, store, log, keyArchive, coordinatorFor }: EngineOptions) {
     this.clock = clock;
     this.store = store;
-    this.keyArchive = surroundings.keyArchive ?? new LocalKeyArchive();
-    this.turns = new TimerQueue(clock, (context) => context.turnCame());
-    this.configure(config);
+    this.log = log;
+    this.keyArchive = keyArchive ?? new LocalKeyArchive();
+    this.services = new Services(clock, this.count, coordinatorFor);
+    this.turns = new TimerQueue(clock, (turn) => {
+      this.count.waiting--;
+      guard(turn.context, () => turn.proceed());
+    });
+    this.compiled = this.compile(config, undefined);
+    this.services.configure(config.upstreams);
   }
 
-  /** Applies from the next request. A gate that the config no longer has drains under its old figures. */
+  /** Requests that wait, for limits and upstreams together. */
+  get waiting(): number {
+    return this.count.waiting;
+  }
+
+  /** Applies from the next request. */
   configure(config: Config): void {
-    const { log, coordinatorFor, isTargetUp } = this.surroundings;
-    this.compiled = new CompiledConfig(config, this.compiled, { clock: this.clock, log, keyArchive: this.keyArchive });
-    const former = new Map(this.gates);
-    this.gates.clear();
-    for (const { name, protect, url } of config.upstreams) {
-      if (!protect) continue;
-      const coordinator = coordinatorFor?.(protect.scope);
-      const kept = former.get(name);
-      const gate =
-        kept && kept.coordinator === coordinator ? kept : new Gate(name, coordinator, this.clock, this.crowd);
-      this.gates.set(name, gate);
-      gate.configure(
-        protect,
-        url.map((target) => target.url),
-        (target) => isTargetUp?.(name, target) ?? true,
-      );
-    }
-    const current = new Set(this.gates.values());
-    this.draining = [...this.draining, ...former.values()].filter((gate) => !current.has(gate) && gate.waiting > 0);
-  }
-
-  /** Describes a request's way through the engine. Nothing happens until its `start`. */
-  context(head: RequestHead, frontend: Frontend): RequestContext {
-    return new RequestContext(this, head, frontend);
+    this.compiled = this.compile(config, this.compiled);
+    this.services.configure(config.upstreams);
   }
 
   /** Refuses and refunds every request, waiting or yet to come, that cannot start by `time`. */
   closeAt(time: number): void {
     this.closesAt = time;
     for (let last = this.turns.latest(); last && last.rank > time; last = this.turns.latest()) {
-      last.item.refuse({ code: 'shutting_down', retryIn: 0 });
+      const { context } = last.item;
+      guard(context, () => context.refuse({ code: 'shutting_down' }));
     }
-    for (const gate of [...this.gates.values(), ...this.draining]) gate.closeAt(time);
+    this.services.closeAt(time);
+  }
+
+  obstacleToTurn(turnAt: number): Problem | undefined {
+    if (turnAt > this.closesAt) return { code: 'shutting_down' };
+    return this.count.waiting < MAX_WAITING ? undefined : { code: 'queue_full', retryIn: turnAt - this.clock.now() };
+  }
+
+  awaitTurn(turn: Turn, turnAt: number): Ranked<Turn> {
+    this.count.waiting++;
+    return this.turns.add(turn, turnAt);
+  }
+
+  cancelTurn(turn: Ranked<Turn>): void {
+    this.count.waiting--;
+    this.turns.remove(turn);
+  }
+
+  permitFor(context: RequestContext, routed: RoutedRequest): OpenPermit {
+    const { upstream, priority } = routed.route;
+    const service = this.services.of(upstream);
+    if (!upstream.protect || !service.gate) return new OpenPermit(context, routed, service);
+    const tier = context.compiled.config.tiers.get(routed.request.identity?.tier ?? '');
+    return new GatedPermit(
+      context,
+      routed,
+      service,
+      service.gate,
+      upstream.protect,
+      priority ?? tier?.priority ?? 'normal',
+    );
+  }
+
+  countsAsDelay({ upstream }: Route, waited: number): boolean {
+    return waited > (upstream.protect && this.services.of(upstream).gate?.isShared ? ROUND_TRIP : 0);
+  }
+
+  /** Each crash has its line in the access log. The stack is logged once a second at most. */
+  reportCrash(error: unknown): void {
+    if (this.clock.now() - this.crashReportedAt < SECOND) return;
+    this.crashReportedAt = this.clock.now();
+    this.log.error({ err: error }, `A request could not be handled: ${messageOf(error)}`);
+  }
+
+  private compile(config: Config, former: CompiledConfig | undefined): CompiledConfig {
+    return new CompiledConfig(config, former, { clock: this.clock, log: this.log, keyArchive: this.keyArchive });
   }
 }

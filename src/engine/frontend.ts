@@ -1,17 +1,22 @@
+import type { RoutedRequest } from '../routing/routed-request.js';
+import type { Permit } from '../upstream/permit.js';
 import type { LocalReply } from './local-reply.js';
 
-/** What the engine asks of whoever brought the request: the proxy, the middleware or a replay. */
+/** What the engine asks of whoever brought the request: the proxy, the middleware, a replay or `weir explain`. */
 export interface Frontend {
-  /**
-   * The request is admitted. Read up to `bytes` of its body before it waits, and call `bodyGathered`;
-   * or return true if there is nothing to wait for.
-   */
-  gatherBody(bytes: number): boolean;
-  /** Nothing stands against reading the body, so a client that waits to be asked for it should be. */
-  inviteBody(): void;
-  /** Send it on, and call `upstreamFinished` exactly once. */
-  forward(): void;
-  answer(answer: LocalReply): void;
-  /** Abort a forwarded request, both ways. */
-  abort(): void;
+  /** Present if the request has a body that should be read before it waits. */
+  readonly body?: BodyReader;
+  /** Sends the request on. The permit must be released once the upstream is finished with it. */
+  forward(routed: RoutedRequest, permit: Permit): void;
+  /** Answers in the upstream's place; or if part of the upstream's reply is out, cuts that short. */
+  reply(reply: LocalReply): void;
+  /** Stops a forwarded request at the upstream. */
+  cancel?(): void;
+  /** Ends the request with no further reply, in a way that the client can tell. */
+  reset?(cause: string): void;
+}
+
+export interface BodyReader {
+  /** Calls `done`, at once or later, when the whole body is in memory or more than `bytes` of it is. */
+  read(routed: RoutedRequest, bytes: number, done: (isWhole: boolean) => void): void;
 }

@@ -7,7 +7,8 @@ import { builtInLimit } from '../config/load/load.js';
 import type { Config, Limit } from '../config/model.js';
 import { Charge } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
-import type { Routed } from '../keys/keys.js';
+import { wrongKeysOf } from '../keys/syntax.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
 import type { Charges, LimitResolver } from './limit-resolver.js';
 
 /** Each key that an address proves leaves a count here for a day, where every worker and gateway can see it. */
@@ -15,9 +16,6 @@ const PROOFS = builtInLimit('proved API keys', { algorithm: 'sliding_window', ra
 
 /** Of the limits on routes that require auth, this many of the smallest bar an address on all other routes too. */
 const STRICTEST = 4;
-
-/** The counter of an address's wrong keys, at any limit. */
-export const wrongKeysOf = (ip: string): string => `wrong-keys:${ip}`;
 
 /**
  * Stops an address from guessing API keys. Wrong keys are counted apart, at the route's limits and at
@@ -45,8 +43,8 @@ export class KeyGuesses {
   }
 
   /** The charges that bar the address from trying `apiKey`, if any do. A wrong key that may be tried is counted. */
-  bar(store: Store, routed: Routed, apiKey: string, isRight: boolean): MaybePromise<Charges | undefined> {
-    const pair = `${routed.ip} ${apiKey}`;
+  bar(store: Store, routed: RoutedRequest, apiKey: string, isRight: boolean): MaybePromise<Charges | undefined> {
+    const pair = `${routed.request.ip} ${apiKey}`;
     if (isRight && this.proved.get(pair, this.clock.now())) return undefined;
     const proof = new Charge(PROOFS, PROOFS.rule, digest(pair), 1);
     const accept = (): undefined => {
@@ -66,10 +64,11 @@ export class KeyGuesses {
   /** The charges that refuse one more wrong key, if any do. */
   private attempt(
     store: Store,
-    { match: { route }, request, ip }: Routed,
+    { route, request }: RoutedRequest,
     isRight: boolean,
   ): MaybePromise<Charges | undefined> {
-    const charge = (limit: Limit, cost: number): Charge<Limit> => new Charge(limit, limit.rule, wrongKeysOf(ip), cost);
+    const charge = (limit: Limit, cost: number): Charge<Limit> =>
+      new Charge(limit, limit.rule, wrongKeysOf(request.ip), cost);
     const own = route.limits.filter((limit) => countsFailures(limit) && this.limitResolver.appliesTo(limit, request));
     const here = [...own.map((limit) => charge(limit, route.cost)), charge(this.overall, 1)];
     const elsewhere = this.strictest.filter((limit) => !own.includes(limit)).map((limit) => charge(limit, 1));

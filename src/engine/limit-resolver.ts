@@ -1,15 +1,16 @@
-import type { Config, Limit, Route } from '../config/model.js';
+import type { Config, Limit } from '../config/model.js';
 import { Charge } from '../limits/charge.js';
 import { compileCondition, type Test } from '../routing/conditions.js';
-import { addressKey, keyOf, type Routed } from '../keys/keys.js';
+import { keyOf, keyOfAddress, lacksKey } from '../keys/keys.js';
+import { has } from '../keys/sources.js';
+import { withTier } from '../keys/syntax.js';
+import { refusersOf } from '../limits/verdicts.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
 import type { Request } from '../routing/request.js';
-import type { Refusal } from './local-reply.js';
+import type { Problem } from './local-reply.js';
 
 /** What one request owes, limit by limit. */
 export type Charges = Charge<Limit>[];
-
-/** Ends the key of a counter that is one tier's alone. */
-export const TIER_MARK = '|tier:';
 
 /** Works out which of a route's limits apply to a request, under which key and with which figures. */
 export class LimitResolver {
@@ -27,8 +28,9 @@ export class LimitResolver {
     }
   }
 
-  /** The bill, or the limit that refuses the request for lacking its key. */
-  charges(route: Route, routed: Routed): Charges | Limit {
+  /** The request's charges, or the limit that refuses it for lacking its key. */
+  resolve(routed: RoutedRequest): Charges | Limit {
+    const { route } = routed;
     const charges: Charges = [];
     for (const limit of route.limits) {
       const charge = this.charge(limit, routed, route.cost);
@@ -43,48 +45,39 @@ export class LimitResolver {
   }
 
   /** The charge at one limit, or why there is none. */
-  charge(limit: Limit, routed: Routed, cost: number): Charge<Limit> | 'out of scope' | 'unlimited' | 'key missing' {
+  charge(
+    limit: Limit,
+    routed: RoutedRequest,
+    cost: number,
+  ): Charge<Limit> | 'out of scope' | 'unlimited' | 'key missing' {
     const { request } = routed;
     if (!this.appliesTo(limit, request)) return 'out of scope';
     const tier = request.identity?.tier;
-    if (tier !== undefined && limit.tiers.get(tier) === 'unlimited') return 'unlimited';
-    const key = failsAuth(routed) ? addressKey(limit.key, routed) : keyOf(limit.key, routed, limit.if_missing === 'ip');
-    return key === undefined ? 'key missing' : this.chargeFor(limit, key, tier, cost)!;
+    if (routed.failsAuth) return new Charge(limit, limit.rule, keyOfAddress(limit.key, request.ip), cost);
+    const charge = this.chargeFor(limit, keyOf(limit.key, routed), tier, cost);
+    if (!charge) return 'unlimited';
+    return limit.if_missing !== 'ip' && lacksKey(limit.key, routed) ? 'key missing' : charge;
   }
 
   /** Undefined if the tier is unlimited. */
   chargeFor(limit: Limit, key: string, tier: string | undefined, cost: number): Charge<Limit> | undefined {
     const rule = tier === undefined ? undefined : limit.tiers.get(tier);
-    if (!rule) return new Charge(limit, limit.rule, key, cost);
+    if (tier === undefined || !rule) return new Charge(limit, limit.rule, key, cost);
     if (rule === 'unlimited') return undefined;
     // A bucket or window that went back and forth between two tiers' figures would forget what was spent.
-    const hasOneTier =
-      !this.tokensNameTiers && limit.key.some(({ source }) => source === 'client' || source === 'consumer');
+    const hasOneTier = !this.tokensNameTiers && limit.key.some((part) => has(part, 'consumer'));
     const isApart = !hasOneTier && (rule.kind === 'bucket' || rule.kind === 'window');
-    return new Charge(limit, rule, isApart ? key + TIER_MARK + tier : key, cost);
+    return new Charge(limit, rule, isApart ? withTier(key, tier) : key, cost);
   }
 }
 
-export function failsAuth({ match, request }: Routed): boolean {
-  return match.route.auth === 'required' && !request.identity;
-}
-
-/** How long an admitted request waits for its turn: the longest of its buckets' waits. */
-export function turnIn(charges: Charges): number {
-  let wait = 0;
-  for (const charge of charges) if (!charge.limit.dry_run) wait = Math.max(wait, charge.wait);
-  return wait;
-}
-
-/** For a bill that was refused. The limit that refuses for longest speaks for all. */
-export function refusalOf(charges: Charges): Refusal {
-  const vetoes = charges.filter((charge) => charge.vetoes).sort((a, b) => b.wait - a.wait);
-  const { wait, limit, isUnknown } = vetoes[0]!;
+/** Undefined if no charge refuses. */
+export function refusalOf(charges: Charges): Problem | undefined {
+  const refusers = refusersOf(charges);
+  const [first] = refusers;
+  if (!first) return undefined;
+  const { wait, limit, key, isUnknown } = first;
   if (isUnknown) return { code: 'limits_unavailable', retryIn: wait };
-  return {
-    code: 'rate_limited',
-    policies: vetoes.map(({ limit }) => limit.name),
-    retryIn: wait,
-    custom: limit.refusal,
-  };
+  const policies = refusers.map((charge) => charge.limit.name);
+  return { code: 'rate_limited', policies, key, retryIn: wait, custom: limit.refusal };
 }

@@ -14,12 +14,18 @@ export interface LocalReply {
   body: string;
 }
 
-export interface Refusal {
+/** Why Weir refuses a request, or fails it. */
+export interface Problem {
   code: ProblemCode;
   /** For the log alone. */
   cause?: string;
   /** The names of the limits that refused. */
   policies?: string[];
+  /** The counter of the first of them. */
+  key?: string;
+  /** Whether it comes from the upstream's queue. */
+  isFromQueue?: boolean;
+  /** A 503 always has a Retry-After, of a second if this is not given. */
   retryIn?: number;
   custom?: CustomRefusal;
 }
@@ -29,8 +35,9 @@ export function wholeSeconds(duration: number): number {
   return Math.max(0, Math.ceil((duration - INSTANT) / SECOND));
 }
 
-/** A refusal as an RFC 9457 problem, with the operator's overrides. */
-export function localReplyTo({ code, policies, retryIn, custom }: Refusal): LocalReply {
+/** The reply as an RFC 9457 problem, with the operator's overrides. */
+export function localReplyTo(problem: Problem): LocalReply {
+  const { code, policies, custom, retryIn = PROBLEMS[code][0] === 503 ? 0 : undefined } = problem;
   const status = custom?.status ?? PROBLEMS[code][0];
   const headers = [
     'Content-Type',

@@ -1,303 +1,306 @@
-import { firstHeader, type RawHeaders } from '../http/headers.js';
-import { andThen } from '../util/maybe-promise.js';
-import type { ProblemCode } from '../http/problems.js';
-import type { Ranked } from '../util/collections/ranked-set.js';
-import { MB } from '../util/units.js';
-import type { Route } from '../config/model.js';
-import { MAX_WAITING } from '../config/schema/upstreams.js';
-import { LANES } from '../protect/queue/fair-queue.js';
-import type { Gate } from '../protect/gate.js';
-import { Ticket, type TicketHolder } from '../protect/queue/ticket.js';
-import type { Candidate } from '../routing/candidates.js';
 import { UNKNOWN_KEY, type AuthResult } from '../auth/authenticator.js';
-import { clientKey, keyOf, type Routed } from '../keys/keys.js';
-import { Request, type RequestHead } from '../routing/request.js';
 import { AuthFailure } from '../auth/tokens.js';
-import { localReplyTo, type LocalReply, type Refusal } from './local-reply.js';
-import { failsAuth, refusalOf, turnIn, type Charges } from './limit-resolver.js';
-import { forbidCaching, varyByCredential } from './filters/caching.js';
-import { addCorsHeaders, answerPreflight } from './filters/cors.js';
-import type { Frontend } from './frontend.js';
-import type { Engine } from './engine.js';
-import { applyEdits } from './filters/header-edits.js';
-import { addLimitHeaders } from './filters/limit-headers.js';
+import type { RawHeaders } from '../http/headers.js';
+import { PROBLEMS } from '../http/problems.js';
+import { waitOf } from '../limits/verdicts.js';
+import { Request, type RequestHead } from '../routing/request.js';
+import { RoutedRequest } from '../routing/routed-request.js';
+import type { Ranked } from '../util/collections/ranked-set.js';
+import { messageOf } from '../util/errors.js';
+import { guard } from '../util/guard.js';
+import type { MaybePromise } from '../util/maybe-promise.js';
+import { MB } from '../util/units.js';
 import type { CompiledConfig } from './compiled-config.js';
+import type { Engine } from './engine.js';
+import { answerPreflight } from './filters/cors.js';
+import { addReplyHeaders } from './filters/reply-headers.js';
+import type { Frontend } from './frontend.js';
+import { refusalOf, type Charges } from './limit-resolver.js';
+import { localReplyTo, type LocalReply, type Problem } from './local-reply.js';
+import type { OpenPermit, PermitOwner } from './permits.js';
+import type { Decision, Outcome } from './record.js';
+import { refund, releaseConcurrency, settleByStatus } from './settlement.js';
 
-export const DECISIONS = ['forwarded', 'delayed', 'limited', 'shed', 'rejected', 'answered', 'abandoned'] as const;
-export type Decision = (typeof DECISIONS)[number];
+type State =
+  /** It has no place in any queue. */
+  | { phase: 'new' | 'authenticating' | 'limiting' | 'reading' }
+  /** It waits for its turn at a bucket. */
+  | { phase: 'delayed'; turn: Ranked<Turn>; since: number }
+  | { phase: 'queued'; permit: OpenPermit }
+  /** `draining`: the client has left, but the upstream is still at work. */
+  | { phase: 'forwarded' | 'draining'; permit: OpenPermit }
+  /** `replying`: only the client is not finished. */
+  | { phase: 'replying' | 'finished' };
 
-/** A wait this short for a shared upstream was for asking, not for queueing. */
-const ROUND_TRIP = 5;
+/** A place in the engine's queue of requests that wait at buckets. */
+export interface Turn {
+  context: RequestContext;
+  proceed(): void;
+}
+
+const NEW: State = { phase: 'new' };
+const REPLYING: State = { phase: 'replying' };
+const FINISHED: State = { phase: 'finished' };
 const NO_CHARGES: Charges = [];
 
 /**
- * One request's way through the engine: match, identify, admit, wait, forward, finish.
- * Its driver must call `clientFinished` exactly once, whatever happens.
+ * One request's life, in the order of its phases:
+ *
+ *     match → screen → authenticate → limit → read the body → delay → queue → forward → finish
+ *
+ * Any phase before `forward` may end in a reply of Weir's own instead. The client and the upstream then finish
+ * separately, in either order. The frontend must call `clientFinished`, whatever happens.
  */
-export class RequestContext implements TicketHolder {
+export class RequestContext implements PermitOwner {
+  /** A request keeps the config that it arrived under. */
   readonly compiled: CompiledConfig;
   readonly request: Request;
-  readonly ip: string;
-  readonly match: Candidate | undefined;
-  /** Undefined until it is forwarded, refused or abandoned. */
-  decision: Decision | undefined;
-  refusal: Refusal | undefined;
-  /** Why its credential proved nothing, if it had one. */
-  authFailure: AuthFailure | undefined;
-  charges = NO_CHARGES;
-  gate: Gate | undefined;
-  ticket: Ticket | undefined;
-  /** The time spent waiting for a turn and for the upstream. */
+  /** Undefined if no route matches. */
+  routed: RoutedRequest | undefined;
   waited = 0;
-  private waitingSince: number | undefined;
-  private turn: Ranked<RequestContext> | undefined;
-  private readonly isPreflight: boolean = false;
-  private awaitsBody = false;
-  private clientIsDone = false;
-  private upstreamIsBusy = false;
+  private state = NEW;
+  private decision: Decision = 'abandoned';
+  private problem: Problem | undefined;
+  private authFailure: AuthFailure | undefined;
+  private charges = NO_CHARGES;
 
   constructor(
     private readonly engine: Engine,
     head: RequestHead,
     private readonly frontend: Frontend,
   ) {
-    const compiled = (this.compiled = engine.compiled);
-    this.request = new Request(head, compiled.addresses.originOf(head));
-    this.ip = this.request.address.key(compiled.config.ipv6_prefix);
-    if (this.request.flaw) return;
-    const preflighted = compiled.preflights?.match(head, this.request);
-    this.isPreflight = preflighted !== undefined;
-    this.match = preflighted ?? compiled.router.match(this.request);
+    this.compiled = engine.compiled;
+    this.request = new Request(head, this.compiled.addresses.originOf(head));
   }
 
-  get route(): Route | undefined {
-    return this.match?.route;
+  get phase(): State['phase'] {
+    return this.state.phase;
   }
 
-  get client(): string {
-    return clientKey(this);
+  get outcome(): Outcome {
+    const { request, routed, problem, charges, waited } = this;
+    const isDelayed =
+      this.decision === 'forwarded' && waited > 0 && routed && this.engine.countsAsDelay(routed.route, waited);
+    const decision = isDelayed ? 'delayed' : this.decision;
+    return { request, route: routed?.route, decision, problem, authFailure: this.authFailure?.reason, charges, waited };
   }
 
-  /** The dry runs that would have refused it. One that a real limit refuses anyway is no news. */
-  get dryRunRefusals(): Charges {
-    if (this.decision === 'limited') return NO_CHARGES;
-    return this.charges.filter(({ limit, fits }) => limit.dry_run && !fits);
+  /** @param problem what the frontend has found wrong with the request, whatever its route */
+  start(problem?: Problem): void {
+    guard(this, () => this.match(problem));
   }
 
-  start(): void {
-    const { route, request } = this;
-    if (!route) return this.refuse(request.flaw ?? { code: 'no_route' });
-    if (this.isPreflight) {
-      const answer = answerPreflight(route.cors!, request);
-      return answer ? this.respond(answer) : this.refuse({ code: 'denied' });
+  private match(problem: Problem | undefined): void {
+    const { request, compiled } = this;
+    if (request.flaw) {
+      const isPing = request.method === 'OPTIONS' && request.wirePath === '*';
+      return isPing && !problem
+        ? this.answer({ status: 204, headers: [], body: '' })
+        : this.refuse(problem ?? request.flaw);
     }
+    const preflight = compiled.preflights?.match(request);
+    const match = preflight?.match ?? compiled.router.match(request);
+    const routed = (this.routed = match && new RoutedRequest(request, match));
+    if (problem || !routed) return this.refuse(problem ?? { code: 'no_route' });
+    if (!preflight) return this.screen(routed);
+    const reply = answerPreflight(preflight.cors, request);
+    return reply ? this.answer(reply) : this.refuse({ code: 'denied' });
+  }
+
+  private screen(routed: RoutedRequest): void {
+    const { route, request } = routed;
     if (this.compiled.isAmbiguous(route, request)) return this.refuse({ code: 'bad_path' });
     if (this.compiled.denies(route, request)) return this.refuse({ code: 'denied' });
     if (route.max_body < Infinity && Number(request.header('content-length')) > route.max_body) {
       return this.refuse({ code: 'body_too_large' });
     }
-    if (request.identity) return this.admit(route, request.identity, undefined);
+    if (request.identity || !this.compiled.authenticator.isInUse) return this.limit(routed);
+    this.authenticate(routed);
+  }
+
+  private authenticate(routed: RoutedRequest): void {
     const { authenticator, guesses } = this.compiled;
-    const apiKey = authenticator.apiKeyOf(request);
-    if (!apiKey) return void andThen(authenticator.checkToken(request), (proof) => this.admit(route, proof, undefined));
+    const apiKey = authenticator.apiKeyOf(routed.request);
+    const checkToken = (otherwise?: AuthFailure, bar?: Charges): void =>
+      this.await('authenticating', authenticator.checkToken(routed.request), (result) =>
+        this.authenticated(routed, result ?? otherwise, bar),
+      );
+    if (!apiKey) return checkToken();
     const owner = authenticator.ownerOf(apiKey);
-    void andThen(guesses.bar(this.engine.store, this as Routed, apiKey, owner !== undefined), (bar) => {
-      if (owner && !bar) return this.admit(route, owner, undefined);
-      return andThen(authenticator.checkToken(request), (proof) => this.admit(route, proof ?? UNKNOWN_KEY, bar));
-    });
-  }
-
-  /** @param bar the limits on wrong keys that its address has used up, if it has */
-  private admit(route: Route, proof: AuthResult, bar: Charges | undefined): void {
-    if (this.decision) return;
-    if (proof instanceof AuthFailure) this.authFailure = proof;
-    else this.request.identity = proof;
-    if (this.authFailure?.isUndecidable && route.auth === 'required')
-      return this.refuse({ code: 'auth_unavailable', retryIn: 0 });
-    if (bar && failsAuth(this as Routed)) return this.billed(route, bar, false);
-    const charges = this.compiled.limitResolver.charges(route, this as Routed);
-    if (!Array.isArray(charges)) return this.refuse({ code: 'key_missing', policies: [charges.name] });
-    const admitted = charges.length === 0 || this.engine.store.take(charges);
-    if (typeof admitted === 'boolean') this.billed(route, charges, admitted);
-    else void admitted.then((admitted) => this.billed(route, charges, admitted));
-  }
-
-  private billed(route: Route, charges: Charges, admitted: boolean): void {
-    this.charges = charges;
-    if (this.decision) return this.refund();
-    if (!admitted) return this.refuse(refusalOf(charges));
-    if (failsAuth(this as Routed)) return this.challenge();
-
-    const { protect } = route.upstream;
-    const wait = turnIn(charges);
-    if (wait > 0) this.awaitTurn(wait);
-    if (protect) this.takeTicket(route);
-    if (this.decision) return;
-
-    this.awaitsBody = true;
-    if (this.frontend.gatherBody(protect?.body_buffer ?? (wait > 0 ? MB : 0))) this.awaitsBody = false;
-    else if (wait === 0) this.gate?.screen(this.ticket!);
-    if (!this.decision) this.frontend.inviteBody();
-    this.proceed();
-  }
-
-  /** Unlike other refusals, this one is paid for, so that guessing keys is limited too. */
-  private challenge(): void {
-    this.decision = 'rejected';
-    this.refusal = { code: 'unauthorized' };
-    const answer = localReplyTo(this.refusal);
-    answer.headers.push('WWW-Authenticate', this.compiled.config.auth.jwt ? 'Bearer' : 'ApiKey');
-    this.settle(answer.status);
-    this.frontend.answer(answer);
-  }
-
-  private awaitTurn(wait: number): void {
-    const { clock, crowd, turns, closesAt } = this.engine;
-    const now = clock.now();
-    if (now + wait > closesAt) return this.refuse({ code: 'shutting_down', retryIn: 0 });
-    if (crowd.waiting >= MAX_WAITING) return this.refuse({ code: 'queue_full', retryIn: wait });
-    crowd.waiting++;
-    this.waitingSince = now;
-    this.turn = turns.add(this, now + wait);
-  }
-
-  private takeTicket({ upstream, priority, cost, max_wait }: Route): void {
-    this.gate = this.engine.gates.get(upstream.name);
-    const flow = keyOf(upstream.protect!.fair_by, this as Routed, true)!;
-    const tier = this.compiled.config.tiers.get(this.request.identity?.tier ?? '');
-    const lane = LANES[priority ?? tier?.priority ?? 'normal'];
-    this.ticket = this.gate && new Ticket(this, this.client, flow, lane, cost, max_wait);
-  }
-
-  turnCame(): void {
-    this.stopWaiting();
-    this.proceed();
-  }
-
-  /** @param whole false if more of the body is still to come from the client */
-  bodyGathered(whole: boolean): void {
-    if (this.ticket && !whole) this.ticket.transfer = 'upload';
-    this.awaitsBody = false;
-    this.proceed();
-  }
-
-  private proceed(): void {
-    if (this.decision || this.turn || this.awaitsBody) return;
-    if (!this.gate) return this.granted();
-    this.gate.enter(this.ticket!);
-    if (!this.decision) this.waitingSince = this.engine.clock.now();
-  }
-
-  granted(): void {
-    this.stopWaiting();
-    this.decision = this.waited > (this.gate?.coordinator ? ROUND_TRIP : 0) ? 'delayed' : 'forwarded';
-    this.upstreamIsBusy = true;
-    this.frontend.forward();
-  }
-
-  refused(code: ProblemCode, retryIn: number): void {
-    this.refuse({ code, retryIn, custom: this.route!.upstream.protect?.refusal });
-  }
-
-  evicted(): void {
-    this.frontend.abort();
-  }
-
-  /** Ends a request that has not been forwarded, at no cost to its client. */
-  refuse(refusal: Refusal): void {
-    if (this.decision) return;
-    this.refusal = refusal;
-    const isTemporary = refusal.retryIn !== undefined;
-    this.respond(
-      localReplyTo(refusal),
-      refusal.code === 'rate_limited' ? 'limited' : isTemporary ? 'shed' : 'rejected',
+    this.await('authenticating', guesses.bar(this.engine.store, routed, apiKey, owner !== undefined), (bar) =>
+      owner && !bar ? this.authenticated(routed, owner) : checkToken(UNKNOWN_KEY, bar),
     );
   }
 
-  respond(answer: LocalReply, decision: Decision = 'answered'): void {
-    this.decision = decision;
-    this.withdraw();
-    this.frontend.answer(answer);
+  /** @param bar the limits on wrong keys that its address has used up, if it has */
+  private authenticated(routed: RoutedRequest, result: AuthResult, bar?: Charges): void {
+    if (result instanceof AuthFailure) this.authFailure = result;
+    else routed.request.identity = result;
+    if (routed.failsAuth && this.authFailure?.isUndecidable) return this.refuse({ code: 'auth_unavailable' });
+    if (routed.failsAuth && bar) return this.limited(routed, bar, false);
+    this.limit(routed);
+  }
+
+  private limit(routed: RoutedRequest): void {
+    const { store } = this.engine;
+    const charges = this.compiled.limitResolver.resolve(routed);
+    if (!Array.isArray(charges)) return this.refuse({ code: 'key_missing', policies: [charges.name] });
+    const admitted = charges.length === 0 || store.take(charges);
+    if (typeof admitted === 'boolean') return this.limited(routed, charges, admitted);
+    // A request that ends while the store decides is refunded once the answer comes.
+    this.await(
+      'limiting',
+      admitted,
+      (admitted) => this.limited(routed, charges, admitted),
+      () => refund(store, charges),
+    );
+  }
+
+  private limited(routed: RoutedRequest, charges: Charges, admitted: boolean): void {
+    this.charges = charges;
+    const refusal = admitted ? undefined : refusalOf(charges);
+    if (refusal) return this.refuse(refusal);
+    if (routed.failsAuth) return this.refuse(this.compiled.authenticator.challenge);
+    this.readBody(this.engine.permitFor(this, routed), waitOf(charges));
+  }
+
+  /** A client that leaves is noticed only once its body is read, and a slow one should hold no slot. */
+  private readBody(permit: OpenPermit, wait: number): void {
+    const { routed } = permit;
+    const { body } = this.frontend;
+    const turnAt = wait > 0 ? this.engine.clock.now() + wait : 0;
+    if (!body) return this.delay(permit, turnAt, true);
+    const obstacle = wait > 0 ? this.engine.obstacleToTurn(turnAt) : permit.obstacle();
+    if (obstacle) return this.refuse(obstacle);
+    const reading = (this.state = { phase: 'reading' });
+    body.read(routed, routed.route.upstream.protect?.body_buffer ?? (wait > 0 ? MB : 0), (isWhole) => {
+      if (this.state === reading) this.delay(permit, turnAt, isWhole);
+    });
+  }
+
+  private delay(permit: OpenPermit, turnAt: number, isBodyWhole: boolean): void {
+    const { engine } = this;
+    const since = turnAt === 0 ? 0 : engine.clock.now();
+    if (turnAt <= since) return this.queue(permit, isBodyWhole);
+    const obstacle = engine.obstacleToTurn(turnAt);
+    if (obstacle) return this.refuse(obstacle);
+    const proceed = (): void => {
+      this.state = NEW;
+      this.waited += engine.clock.now() - since;
+      this.queue(permit, isBodyWhole);
+    };
+    this.state = { phase: 'delayed', since, turn: engine.awaitTurn({ context: this, proceed }, turnAt) };
+  }
+
+  private queue(permit: OpenPermit, isBodyWhole: boolean): void {
+    this.state = { phase: 'queued', permit };
+    permit.acquire(isBodyWhole);
+  }
+
+  granted(): void {
+    if (this.state.phase === 'queued') this.forward(this.state.permit);
+  }
+
+  private forward(permit: OpenPermit): void {
+    this.state = { phase: 'forwarded', permit };
+    this.decision = 'forwarded';
+    this.frontend.forward(permit.routed, permit);
   }
 
   /** Adds what the engine has to tell the client, to the upstream's reply or to Weir's own. */
-  addReplyHeaders(headers: RawHeaders, isProblem = this.refusal !== undefined): void {
-    if (this.charges.length > 0)
-      addLimitHeaders(headers, this.charges, this.compiled.config.rate_limit_headers, this.waited);
-    const { route } = this;
-    if (route?.cors) addCorsHeaders(headers, route.cors, this.request);
-    if (route) applyEdits(headers, route.response_headers, this as Routed);
-    if (isProblem) forbidCaching(headers);
-    else if (route?.isPersonal) varyByCredential(headers, this.compiled.config);
+  addReplyHeaders(headers: RawHeaders): void {
+    addReplyHeaders(headers, this.compiled.config, this.routed, this.charges, this.waited, this.problem);
   }
 
-  /** The head of the upstream's reply has come. */
-  upstreamReplied(target: string, status: number, headers: RawHeaders): void {
-    this.gate?.observe(this.ticket!, target, status, status >= 400 ? firstHeader(headers, 'retry-after') : undefined);
-    this.settle(status);
+  settle(status: number | undefined): void {
+    if (status === undefined) refund(this.engine.store, this.charges);
+    else settleByStatus(this.engine.store, this.charges, status);
   }
 
-  /** No reply will come, and the client is told `status` instead. */
-  upstreamFailed(status: number, wasSent: boolean): void {
-    if (!wasSent) return this.refund();
-    this.gate?.observe(this.ticket!, '', undefined);
-    this.settle(status);
-  }
-
-  /** The upstream no longer works for this request, though a stream may go on. */
-  releaseSlot(): void {
-    this.gate?.leave(this.ticket!);
-  }
-
-  /** @param wasSent false if the upstream never saw the request, which then costs nothing */
-  upstreamFinished(wasSent = true): void {
-    this.upstreamIsBusy = false;
-    if (!wasSent) this.refund();
-    this.releaseSlot();
-    if (this.clientIsDone) this.finish();
+  upstreamFinished(): void {
+    if (this.state.phase === 'draining') this.finish();
+    else if (this.state.phase === 'forwarded') this.state = REPLYING;
   }
 
   clientFinished(): void {
-    this.clientIsDone = true;
-    if (!this.decision) {
-      this.decision = 'abandoned';
-      this.withdraw();
-    }
-    if (!this.upstreamIsBusy) this.finish();
+    const { state } = this;
+    if (state.phase === 'forwarded') this.state = { phase: 'draining', permit: state.permit };
+    else if (state.phase === 'replying') this.finish();
+    else if (this.withdraw(FINISHED)) this.settle(undefined);
   }
 
   private finish(): void {
-    for (const charge of this.charges) if (charge.rule.kind === 'concurrency') this.engine.store.giveBack(charge);
+    this.state = FINISHED;
+    releaseConcurrency(this.engine.store, this.charges);
   }
 
-  /** Refunds the limits that count only other statuses. */
-  private settle(status: number): void {
-    for (const charge of this.charges) {
-      if (charge.limit.count_status && !charge.limit.count_status.includes(status)) this.giveBack(charge);
+  // The ways to end early.
+
+  /** Answers with `problem`. Before it is forwarded, that costs its client nothing, except that a 401 is paid for. */
+  refuse(problem: Problem): void {
+    if (this.state.phase === 'draining' || this.state.phase === 'finished') return;
+    const reply = localReplyTo(problem);
+    this.problem = problem;
+    if (this.withdraw(REPLYING)) {
+      const status = PROBLEMS[problem.code][0];
+      this.decision = status === 429 ? 'limited' : status === 503 ? 'shed' : 'rejected';
+      this.settle(status === 401 ? status : undefined);
     }
+    this.frontend.reply(reply);
   }
 
-  private withdraw(): void {
-    if (this.turn) this.engine.turns.remove(this.turn);
-    this.stopWaiting();
-    this.releaseSlot();
-    this.refund();
+  private answer(reply: LocalReply): void {
+    this.state = REPLYING;
+    this.decision = 'answered';
+    this.frontend.reply(reply);
   }
 
-  private stopWaiting(): void {
-    if (this.turn) this.engine.crowd.waiting--;
-    this.turn = undefined;
-    if (this.waitingSince !== undefined) this.waited += this.engine.clock.now() - this.waitingSince;
-    this.waitingSince = undefined;
+  evicted(): void {
+    this.frontend.cancel?.();
+    this.frontend.reset?.("the client's transfers held more than half of the upstream's slots");
   }
 
-  private refund(): void {
-    for (const charge of this.charges) this.giveBack(charge);
+  /** Each step is tried even if the one before throws, so that nothing stays held. */
+  crash(error: unknown): void {
+    const { frontend, state, engine } = this;
+    const cause = messageOf(error);
+    engine.reportCrash(error);
+    attempt(() => frontend.cancel?.());
+    if (state.phase === 'forwarded' || state.phase === 'draining') attempt(() => state.permit.release(true));
+    if (!attempt(() => this.refuse({ code: 'internal_error', cause }))) attempt(() => frontend.reset?.(cause));
   }
 
-  private giveBack(charge: Charges[number]): void {
-    if (!charge.paid) return;
-    this.engine.store.giveBack(charge);
-    if (charge.wait === 0) charge.remaining = Math.min(charge.remaining + charge.cost, charge.rule.capacity);
+  /** Gives up any place in a queue, and moves to `next`. Returns false if the request has been decided already. */
+  private withdraw(next: State): boolean {
+    const { state, engine } = this;
+    if (['forwarded', 'draining', 'replying', 'finished'].includes(state.phase)) return false;
+    this.state = next;
+    if (state.phase === 'queued') state.permit.withdraw();
+    if (state.phase === 'delayed') {
+      engine.cancelTurn(state.turn);
+      this.waited += engine.clock.now() - state.since;
+    }
+    return true;
+  }
+
+  /** Goes on with `next`: at once if `result` is no promise, and otherwise only if the request has not ended by then. */
+  private await<T>(
+    phase: 'authenticating' | 'limiting',
+    result: MaybePromise<T>,
+    next: (value: T) => void,
+    ifEnded?: () => void,
+  ): void {
+    if (!(result instanceof Promise)) return next(result);
+    const waiting = (this.state = { phase });
+    result.then((value) => (this.state === waiting ? next(value) : ifEnded?.())).catch((error) => this.crash(error));
+  }
+}
+
+function attempt(step: () => void): boolean {
+  try {
+    step();
+    return true;
+  } catch {
+    return false;
   }
 }

@@ -1,11 +1,18 @@
 import { isIPv4, isIPv6 } from 'node:net';
 import ipaddr from 'ipaddr.js';
-import type { IpRange } from '../config/schema/http.js';
+
+export interface IpRange {
+  /** 4 or 16. */
+  bytes: number[];
+  bits: number;
+}
+
+type Parsed = ipaddr.IPv4 | ipaddr.IPv6;
 
 /** An IP address in its one canonical spelling. One object serves all the requests of a connection. */
 export class IpAddress {
-  private parsedForm: ipaddr.IPv4 | ipaddr.IPv6 | undefined;
-  private bytes: number[] | undefined;
+  /** Null for a host name. */
+  private parsedForm: Parsed | null | undefined;
   private network = '';
   private networkBits = 0;
 
@@ -23,28 +30,21 @@ export class IpAddress {
 
   /** For a log that gives a host name in place of an address. It is in no range. */
   static named(name: string): IpAddress {
-    return Object.assign(new IpAddress(name.replaceAll(':', '')), {
-      parsedForm: new ipaddr.IPv4([0, 0, 0, 0]),
-      bytes: [],
-    });
+    const address = new IpAddress(name.replaceAll(':', ''));
+    address.parsedForm = null;
+    return address;
   }
 
   /** For a peer that has no address, such as one on a unix socket. */
   static readonly UNKNOWN = new IpAddress('0.0.0.0');
 
-  private get parsed(): ipaddr.IPv4 | ipaddr.IPv6 {
-    return (this.parsedForm ??= ipaddr.parse(this.text));
+  get parsed(): Parsed | null {
+    if (this.parsedForm === undefined) this.parsedForm = ipaddr.parse(this.text);
+    return this.parsedForm;
   }
 
   get isPrivate(): boolean {
-    return ['private', 'loopback', 'uniqueLocal', 'linkLocal', 'carrierGradeNat'].includes(this.parsed.range());
-  }
-
-  isIn(ranges: readonly IpRange[]): boolean {
-    const own = (this.bytes ??= this.parsed.toByteArray());
-    const sharesPrefix = ({ bytes, bits }: IpRange): boolean =>
-      bytes.every((byte, i) => bits <= 8 * i || (byte ^ own[i]!) >> Math.max(0, 8 * i + 8 - bits) === 0);
-    return ranges.some((range) => range.bytes.length === own.length && sharesPrefix(range));
+    return ['private', 'loopback', 'uniqueLocal', 'linkLocal', 'carrierGradeNat'].includes(this.parsed?.range() ?? '');
   }
 
   /** What the address is counted as: itself for IPv4, its network for IPv6, where one client has many addresses. */
@@ -57,4 +57,16 @@ export class IpAddress {
     }
     return this.network;
   }
+}
+
+/** One list in `defaults` may serve thousands of routes. */
+const parsedRanges = new WeakMap<readonly IpRange[], [Parsed, number][]>();
+
+/** A test of whether an address is in any of `ranges`. */
+export function inRanges(ranges: readonly IpRange[]): (address: IpAddress) => boolean {
+  if (ranges.length === 0) return () => false;
+  const listed =
+    parsedRanges.get(ranges) ?? ranges.map(({ bytes, bits }): [Parsed, number] => [ipaddr.fromByteArray(bytes), bits]);
+  parsedRanges.set(ranges, listed);
+  return ({ parsed }) => parsed !== null && ipaddr.subnetMatch(parsed, { listed }, '') === 'listed';
 }

@@ -5,6 +5,8 @@ import type { IpAddress } from './address.js';
 export interface Origin {
   /** The client, which behind a trusted proxy is not the peer. */
   address: IpAddress;
+  /** `address` as it is counted. */
+  ip: string;
   /** Whether the peer is a trusted proxy. */
   isTrusted: boolean;
   /** `client_ip_header`, in lower case. */

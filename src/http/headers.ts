@@ -64,6 +64,7 @@ export const HOP_BY_HOP: readonly string[] = [
 /** Adds to Vary and leaves it as one line, since some caches read only the last. */
 export function addVary(headers: RawHeaders, names: string): void {
   const earlier = allHeaders(headers, 'vary');
+  if (earlier.length === 1 && earlier.join().split(', ').includes(names)) return;
   if (earlier.length > 0) removeHeaders(headers, (name) => name === 'vary');
   headers.push('Vary', [...earlier, names].join(', '));
 }

@@ -4,8 +4,9 @@ import { configFromObject, parseConfig, readConfigFile } from '../config/load/lo
 import { identityHeadersOf } from '../config/load/resolve-identity.js';
 import { Engine } from '../engine/engine.js';
 import { openBackend } from '../stores/open.js';
-import { LimitRegistry } from '../stores/registry/registry.js';
-import { HostedRequest, type AppRequest, type AppResponse, type Host } from './app-request.js';
+import { Registry } from '../stores/registry/registry.js';
+import { HostedExchange, type AppRequest, type AppResponse } from '../downstream/http1/hosted.js';
+import { HostedRequest, type Framework } from './hosted-request.js';
 
 export interface MiddlewareOptions {
   /** For warnings, such as a missing `trusted_proxies`. A pino logger fits. By default they go to the console. */
@@ -23,8 +24,6 @@ export interface Middleware {
 
 interface FastifyReply {
   raw: AppResponse;
-  getHeaders(): object;
-  removeHeader(name: string): unknown;
   code(status: number): unknown;
   send(body: Buffer): unknown;
 }
@@ -49,7 +48,7 @@ export async function createMiddleware(
     typeof config === 'string'
       ? parseConfig(readConfigFile(config), options).config
       : configFromObject(config, options);
-  const registry = new LimitRegistry(systemClock, log);
+  const registry = new Registry(systemClock, log);
   const confirm = await registry.identify(checked);
   const backend = await openBackend(checked, systemClock, log);
   await confirm();
@@ -64,15 +63,17 @@ export async function createMiddleware(
   const removals = new Map(identityHeaders.map((name) => [name, null]));
 
   const middleware = (req: AppRequest, res: AppResponse, next: () => void): void => {
-    const send: Host['send'] = (status, body) => {
-      res.statusCode = status;
-      res.end(body);
-    };
-    new HostedRequest(engine, req, res, { next, headers: res, send }, removals).start();
+    const exchange = new HostedExchange(req, res);
+    new HostedRequest(
+      engine,
+      exchange,
+      { next, send: (status, body) => exchange.send(status, body) },
+      removals,
+    ).start();
   };
   const fastify: Middleware['fastify'] = (request, reply, next) => {
-    const send: Host['send'] = (status, body) => (reply.code(status), reply.send(body));
-    new HostedRequest(engine, request.raw, reply.raw, { next, headers: reply, send }, removals).start();
+    const send: Framework['send'] = (status, body) => (reply.code(status), reply.send(body));
+    new HostedRequest(engine, new HostedExchange(request.raw, reply.raw), { next, send }, removals).start();
   };
   const close = (): Promise<void> => {
     engine.closeAt(systemClock.now());

@@ -8,34 +8,64 @@ interface Pause {
   probing: boolean;
 }
 
-/** Targets that have asked for a pause. When one runs out, a single request probes before the rest follow. */
+/**
+ * Which of an upstream's targets may be sent a request: those that are neither down nor paused. A target pauses when
+ * its replies ask for that. Once the pause has run out, a single request probes it before the rest follow.
+ */
 export class Availability {
   /** Pauses that began here, for other processes to be told of. */
   unshared: [target: string, until: number][] = [];
+  /** Called when a target goes down or comes back. */
+  onChange: (() => void) | undefined;
   private targets: readonly string[] = [];
-  private isUp!: (target: string) => boolean;
+  private canPause = false;
+  private readonly down = new Set<string>();
   private readonly strikes = new Map<string, number>();
   private readonly paused = new Map<string, Pause>();
 
-  configure(targets: readonly string[], isUp: (target: string) => boolean): void {
+  /** @param canPause false if there is no gate to hold requests back, and so nothing to end a pause */
+  configure(targets: readonly string[], canPause: boolean): void {
     this.targets = targets;
-    this.isUp = isUp;
-    for (const known of [this.strikes, this.paused]) {
+    this.canPause = canPause;
+    for (const known of [this.down, this.strikes, this.paused]) {
       for (const target of known.keys()) if (!targets.includes(target)) known.delete(target);
     }
+    if (!canPause) this.paused.clear();
   }
 
-  has(target: string): boolean {
+  isUp(target: string): boolean {
+    return this.down.size === 0 || !this.down.has(target);
+  }
+
+  isPaused(target: string): boolean {
     return this.paused.size > 0 && this.paused.has(target);
+  }
+
+  /** Whether no other target is up. */
+  isLast(target: string): boolean {
+    return this.targets.every((other) => other === target || !this.isUp(other));
+  }
+
+  get targetsUp(): number {
+    return this.targets.length - this.down.size;
+  }
+
+  setUp(target: string, isUp: boolean): void {
+    if (isUp === this.isUp(target)) return;
+    if (isUp) this.down.delete(target);
+    else this.down.add(target);
+    this.onChange?.();
   }
 
   /** When some target can next be sent a request; Infinity while that depends on a probe. */
   get opensAt(): number {
     if (this.paused.size === 0) return -Infinity;
-    const times = this.targets.filter(this.isUp).map((target) => {
-      const pause = this.paused.get(target);
-      return pause ? (pause.probing ? Infinity : pause.until) : -Infinity;
-    });
+    const times = this.targets
+      .filter((target) => this.isUp(target))
+      .map((target) => {
+        const pause = this.paused.get(target);
+        return pause ? (pause.probing ? Infinity : pause.until) : -Infinity;
+      });
     // With every target down, requests go on to be refused at once.
     return times.length > 0 ? Math.min(...times) : -Infinity;
   }
@@ -63,7 +93,7 @@ export class Availability {
    */
   replied(target: string, asksFor: number | undefined, isProbe: boolean, now: number): void {
     // Replies to requests sent before the pause say nothing new.
-    if (this.has(target) && !isProbe) return;
+    if (this.isPaused(target) && !isProbe) return;
     if (asksFor === undefined) {
       if (this.strikes.size > 0) this.strikes.delete(target);
       if (isProbe) this.paused.delete(target);
@@ -79,7 +109,7 @@ export class Availability {
 
   /** Starts or lengthens a pause. */
   learn(target: string, until: number): void {
-    if (!this.targets.includes(target)) return;
+    if (!this.canPause || !this.targets.includes(target)) return;
     this.paused.set(target, { until: Math.max(until, this.paused.get(target)?.until ?? 0), probing: false });
   }
 }

@@ -1,17 +1,18 @@
+import { MAX_WAITING, type Protection } from '../config/schema/upstreams.js';
+import type { ProblemCode } from '../http/problems.js';
 import type { Clock } from '../util/time/clock.js';
 import { Deadline, INSTANT } from '../util/time/deadline.js';
-import type { ProblemCode } from '../http/problems.js';
-import { MAX_WAITING, type Protection } from '../config/schema/upstreams.js';
-import type { Coordinator } from './capacity/coordinator.js';
-import { FairQueue, type Backlog, type Demand } from './queue/fair-queue.js';
-import { SLACK } from './capacity/pacer.js';
-import { parseRetryAfter, Availability } from './availability.js';
-import { SharedCapacity, type CapacityUser } from './capacity/shared-capacity.js';
-import type { Slots } from './capacity/slots.js';
+import { parseRetryAfter, type Availability } from './availability.js';
 import { Capacity } from './capacity/capacity.js';
+import type { Coordinator } from './capacity/coordinator.js';
+import { SLACK } from './capacity/pacer.js';
+import { SendPacer } from './capacity/send-pacer.js';
+import { SharedCapacity, type CapacityUser } from './capacity/shared-capacity.js';
+import { Slots } from './capacity/slots.js';
+import { FairQueue, type Backlog, type Demand } from './queue/fair-queue.js';
+import { Notices } from './queue/notices.js';
 import type { Ticket } from './queue/ticket.js';
 import { Transfers } from './queue/transfers.js';
-import { SendPacer } from './capacity/send-pacer.js';
 
 /** However short its `max_wait`, a request waits this long to hear whether a shared upstream is free. */
 const GRACE = 100;
@@ -21,84 +22,111 @@ export interface WaitingCount {
   waiting: number;
 }
 
-/** Stands before one upstream: lets requests through as its pace, slots and pauses allow, and queues the rest. */
+/**
+ * Stands before one upstream: lets requests through as its pace, slots and pauses allow, and queues the rest.
+ * Whatever changes it ends in `settle`, which finishes the update and only then tells the holders of tickets.
+ */
 export class Gate implements CapacityUser {
-  readonly slots: Slots;
-  readonly pauses = new Availability();
+  readonly slots = new Slots();
   readonly sendPacer: SendPacer;
   private readonly queue = new FairQueue();
-  private readonly capacity: Capacity;
   private readonly transfers = new Transfers(() => this.slots.limit);
+  private readonly notices = new Notices();
   private readonly wakeUp: Deadline;
-  private settings!: Protection;
+  private capacity = new Capacity(this.slots);
+  private coordinator: Coordinator | undefined;
+  private settings: Pick<Protection, 'queue' | 'pause_on'> = { queue: 0, pause_on: [] };
   private closesAt = Infinity;
-  private isGranting = false;
 
-  /** @param coordinator through which it shares the upstream with other processes, if it does */
   constructor(
-    upstream: string,
-    readonly coordinator: Coordinator | undefined,
+    private readonly upstream: string,
+    readonly availability: Availability,
     private readonly clock: Clock,
-    private readonly crowd: WaitingCount,
+    private readonly count: WaitingCount,
   ) {
-    this.capacity = coordinator ? new SharedCapacity(upstream, coordinator, this, clock) : new Capacity();
-    this.slots = this.capacity.slots;
-    this.wakeUp = new Deadline(clock, () => this.grantWaiting());
-    this.sendPacer = new SendPacer(clock, () => this.grantWaiting());
+    this.wakeUp = new Deadline(clock, () => this.settle());
+    this.sendPacer = new SendPacer(clock, () => this.settle());
+    availability.onChange = () => this.settle();
   }
 
   get waiting(): number {
     return this.queue.size + this.transfers.parked;
   }
 
-  /** New figures apply at once; the queue, the slots in use and the pace carry over. */
-  configure(settings: Protection, targets: readonly string[], isUp: (target: string) => boolean): void {
+  get isBusy(): boolean {
+    return this.waiting > 0 || this.slots.inUse > 0;
+  }
+
+  get isShared(): boolean {
+    return this.coordinator !== undefined;
+  }
+
+  /** The likely wait of a request that joins behind everyone. */
+  get longestWait(): number {
+    return this.waitFor(this.queue.backlog(), this.clock.now());
+  }
+
+  /**
+   * New figures apply at once; the queue, the slots in use and the pace carry over.
+   * @param coordinator through which it shares the upstream with other processes, if it does
+   * @param takenSlots as for `takeSlots`
+   */
+  configure(settings: Protection, coordinator: Coordinator | undefined, takenSlots: number): void {
+    const { slots, upstream, clock } = this;
     this.settings = settings;
-    this.capacity.configure(settings, this.clock.now());
-    this.pauses.configure(targets, isUp);
-    this.sendPacer.pacer.configure(settings, this.clock.now());
-    this.sendPacer.advance();
+    slots.inUse += takenSlots;
+    if (coordinator !== this.coordinator) {
+      this.capacity.close();
+      this.capacity = coordinator
+        ? new SharedCapacity(slots, settings, upstream, coordinator, this, clock)
+        : new Capacity(slots);
+      this.coordinator = coordinator;
+    }
+    this.capacity.configure(settings, clock.now());
+    this.sendPacer.configure(settings, clock.now());
+    this.settle();
+  }
+
+  /** Counts requests that are at the upstream without a ticket; or below zero, stops counting them. */
+  takeSlots(count: number): void {
+    this.slots.inUse += count;
+    this.settle();
+  }
+
+  /** Why a new ticket would be refused now, if it would. */
+  obstacleTo(ticket: Ticket, now = this.clock.now()): ProblemCode | undefined {
+    if (this.isFreeFor(ticket, now)) return undefined;
+    const wait = this.waitFor(this.queue.ahead(ticket, now), now);
+    if (wait > ticket.maxWait + INSTANT || (ticket.maxWait === 0 && !this.capacity.isUndecided))
+      return this.lateness(now);
+    if (now + wait > this.closesAt) return 'shutting_down';
+    if (!this.isFull) return undefined;
+    // Parked requests are of a client who has its share already, so they give way before any other.
+    const givesWay = this.transfers.parked > 0 ? this.transfers.blocks(ticket) : this.queue.wouldBeWeakest(ticket, now);
+    return givesWay ? 'queue_full' : undefined;
   }
 
   /** Grants, queues or refuses a new ticket. */
   enter(ticket: Ticket): void {
     const now = this.clock.now();
-    if (this.queue.size === 0 && this.isOpen(now) && !this.transfers.blocks(ticket)) {
+    if (this.isFreeFor(ticket, now)) {
       this.queue.record(ticket, now);
       this.grant(ticket, now, 0);
-      return this.capacity.update();
+    } else {
+      const obstacle = this.obstacleTo(ticket, now);
+      if (obstacle) this.refuse(ticket, obstacle, now);
+      else this.startWaiting(ticket, now);
     }
-    const obstacle = this.obstacleTo(ticket);
-    if (obstacle) return this.refuse(ticket, obstacle);
-    if (this.isFull) this.refuse(this.transfers.weakest() ?? this.queue.weakest()!, 'queue_full');
-
-    this.crowd.waiting++;
-    this.enqueue(ticket, now);
-    ticket.graceUntil = now + GRACE;
-    const patience = Math.min(ticket.maxWait, this.closesAt - now);
-    ticket.expiry = this.clock.after(patience, () => this.expire(ticket));
-    this.grantWaiting();
+    this.settle(now);
   }
 
-  /** Refuses a ticket that `enter` would refuse now, so that its body need not be read first. */
-  screen(ticket: Ticket): void {
-    if (this.queue.size === 0 && this.isOpen(this.clock.now())) return;
-    const obstacle = this.obstacleTo(ticket);
-    if (obstacle) this.refuse(ticket, obstacle);
-  }
-
-  /** Gives up a ticket's place or slot, whichever it has. */
+  /** Gives up a ticket's place or slot, whichever it has. Its holder is told nothing more. */
   leave(ticket: Ticket): void {
-    const { state } = ticket;
-    this.stopWaiting(ticket);
-    ticket.state = 'done';
-    if (state === 'holding') {
-      this.slots.inUse--;
-      if (ticket.probes) this.pauses.abandonProbe(ticket.probes);
-      if (ticket.transfer) this.endTransfer(ticket);
-      else this.slots.recordHold(this.clock.now() - ticket.grantedAt);
-    }
-    this.grantWaiting();
+    ticket.notice = undefined;
+    if (ticket.state === 'done') return;
+    const now = this.clock.now();
+    this.end(ticket, now);
+    this.settle(now);
   }
 
   /** Takes note of a reply's head, or with no `status`, of a failure to get one. */
@@ -111,24 +139,9 @@ export class Gate implements CapacityUser {
     const asksFor = this.settings.pause_on.includes(status)
       ? parseRetryAfter(retryAfter, this.clock.wall())
       : undefined;
-    this.pauses.replied(target, asksFor, probes === target, now);
+    this.availability.replied(target, asksFor, probes === target, now);
     if (probes === target) ticket.probes = undefined;
-    this.grantWaiting();
-  }
-
-  countRetry(ticket: Ticket): void {
-    this.capacity.owe(ticket.cost, this.clock.now());
-  }
-
-  demand(): Demand | undefined {
-    return this.pauses.opensAt <= this.clock.now() + INSTANT ? this.queue.demand() : undefined;
-  }
-
-  capacityChanged(): void {
-    this.grantWaiting();
-    // Requests that awaited only an answer were let in beyond the queue's length.
-    while (this.queue.size > 0 && this.waiting > this.room) this.refuse(this.queue.weakest()!, 'queue_full');
-    this.capacity.update();
+    this.settle(now);
   }
 
   /** From now on, the client's speed decides how long this ticket holds its slot. */
@@ -136,27 +149,41 @@ export class Gate implements CapacityUser {
     if (ticket.state !== 'holding') return;
     if (!ticket.transfer) this.transfers.begin(ticket);
     ticket.transfer = 'download';
-    this.grantWaiting();
+    this.settle();
   }
 
   /** Refuses whoever cannot start by `time`, now and from now on. */
   closeAt(time: number): void {
-    this.closesAt = time;
     const now = this.clock.now();
-    while (this.queue.size > 0 && now + this.waitFor(this.queue.backlog(), now, 1) > time) {
-      this.refuse(this.queue.weakest()!, 'shutting_down');
-    }
+    this.closesAt = time;
+    this.shedWhile(() => now + this.waitFor(this.queue.backlog(), now, 1) > time, 'shutting_down', now);
     const refuseAll = (): void => {
-      for (const ticket of this.transfers.allParked()) this.refuse(ticket, 'shutting_down');
-      while (this.queue.size > 0) this.refuse(this.queue.weakest()!, 'shutting_down');
+      for (const ticket of this.transfers.allParked()) this.refuse(ticket, 'shutting_down', this.clock.now());
+      this.shedWhile(() => true, 'shutting_down', this.clock.now());
+      this.settle();
     };
-    if (time <= now) refuseAll();
-    else this.clock.idly(time - now, refuseAll);
+    if (time <= now) return refuseAll();
+    this.clock.idly(time - now, refuseAll);
+    this.settle(now);
   }
 
-  /** The likely wait of a request that joins behind everyone. */
-  get longestWait(): number {
-    return this.waitFor(this.queue.backlog(), this.clock.now());
+  demand(): Demand | undefined {
+    return this.availability.opensAt <= this.clock.now() + INSTANT ? this.queue.demand() : undefined;
+  }
+
+  capacityChanged(): void {
+    const now = this.clock.now();
+    this.grantWaiting(now);
+    // Requests that awaited only an answer were let in beyond the queue's length.
+    this.shedWhile(() => this.waiting > this.room, 'queue_full', now);
+    this.settle(now);
+  }
+
+  private settle(now = this.clock.now()): void {
+    this.grantWaiting(now);
+    this.scheduleWakeUp(now);
+    this.capacity.update();
+    this.notices.deliver();
   }
 
   private get room(): number {
@@ -164,50 +191,36 @@ export class Gate implements CapacityUser {
   }
 
   private get isFull(): boolean {
-    return this.waiting >= this.room || this.crowd.waiting >= MAX_WAITING;
+    return this.waiting >= this.room || this.count.waiting >= MAX_WAITING;
   }
 
   private get opensAt(): number {
-    return this.sendPacer.isCrowded ? Infinity : Math.max(this.capacity.opensAt, this.pauses.opensAt);
+    return this.sendPacer.isCrowded ? Infinity : Math.max(this.capacity.opensAt, this.availability.opensAt);
   }
 
-  private isOpen(now: number): boolean {
-    return this.opensAt <= now + INSTANT;
+  private isFreeFor(ticket: Ticket, now: number): boolean {
+    return this.queue.size === 0 && this.opensAt <= now + INSTANT && !this.transfers.blocks(ticket);
   }
 
-  private obstacleTo(ticket: Ticket): ProblemCode | undefined {
-    const now = this.clock.now();
-    const wait = this.waitFor(this.queue.ahead(ticket, now), now);
-    if (wait > ticket.maxWait + INSTANT || (ticket.maxWait === 0 && !this.capacity.isUndecided))
-      return this.lateness(now);
-    if (now + wait > this.closesAt) return 'shutting_down';
-    if (!this.isFull) return undefined;
-    // Parked requests are of a client who has its share already, so they give way before any other.
-    const givesWay = this.transfers.parked > 0 ? this.transfers.blocks(ticket) : this.queue.wouldBeWeakest(ticket, now);
-    return givesWay ? 'queue_full' : undefined;
-  }
-
+  /** @param less how many of the backlog do not count */
   private waitFor({ requests, cost }: Backlog, now: number, less = 0): number {
-    const { opensAt } = this.pauses;
+    const { opensAt } = this.availability;
     const start = opensAt === Infinity ? now : Math.max(now, opensAt);
     return start - now + this.capacity.waitFor({ requests: requests - less, cost: cost - less }, start);
   }
 
   private lateness(now: number): ProblemCode {
     if (now + 1 >= this.closesAt) return 'shutting_down';
-    return this.pauses.opensAt > now ? 'upstream_paused' : 'wait_too_long';
+    return this.availability.opensAt > now ? 'upstream_paused' : 'wait_too_long';
   }
 
-  private expire(ticket: Ticket): void {
-    // Its turn may fall at this very moment.
-    this.grantWaiting();
-    if (ticket.state !== 'waiting' && ticket.state !== 'parked') return;
-    if (this.capacity.isUndecided && this.demand() && this.clock.now() < ticket.graceUntil) {
-      ticket.expiry = this.clock.after(1, () => this.expire(ticket));
-      return;
-    }
-    this.refuse(ticket, this.lateness(this.clock.now()));
-    this.grantWaiting();
+  private startWaiting(ticket: Ticket, now: number): void {
+    const weakest = this.isFull && (this.transfers.weakest() ?? this.queue.weakest());
+    if (weakest) this.refuse(weakest, 'queue_full', now);
+    this.count.waiting++;
+    this.enqueue(ticket, now);
+    ticket.queuedAt = now;
+    ticket.expiry = this.clock.after(Math.min(ticket.maxWait, this.closesAt - now), () => this.expire(ticket));
   }
 
   private enqueue(ticket: Ticket, now: number): void {
@@ -215,73 +228,81 @@ export class Gate implements CapacityUser {
     this.queue.add(ticket, now);
   }
 
-  private endTransfer(ticket: Ticket): void {
-    for (const parked of this.transfers.end(ticket)) this.enqueue(parked, this.clock.now());
+  private expire(ticket: Ticket): void {
+    const now = this.clock.now();
+    // Its turn may fall at this very moment.
+    this.grantWaiting(now);
+    if (ticket.state === 'waiting' || ticket.state === 'parked') {
+      const awaitsAnswer = this.capacity.isUndecided && this.demand() && now < ticket.queuedAt + GRACE;
+      if (awaitsAnswer) ticket.expiry = this.clock.after(1, () => this.expire(ticket));
+      else this.refuse(ticket, this.lateness(now), now);
+    }
+    this.settle(now);
   }
 
-  private stopWaiting(ticket: Ticket): void {
-    if (ticket.state === 'waiting') this.queue.remove(ticket);
-    else if (ticket.state === 'parked') this.transfers.unpark(ticket);
-    else return;
-    this.crowd.waiting--;
-    ticket.expiry?.cancel();
-  }
-
-  private refuse(ticket: Ticket, code: ProblemCode): void {
-    this.stopWaiting(ticket);
-    ticket.state = 'done';
-    ticket.holder.refused(code, this.longestWait);
+  private grantWaiting(now: number): void {
+    for (let ticket = this.queue.next(); ticket; ticket = this.queue.next()) {
+      if (this.transfers.blocks(ticket)) {
+        this.queue.remove(ticket);
+        ticket.state = 'parked';
+        this.transfers.park(ticket);
+      } else if (this.opensAt <= now + INSTANT) {
+        this.queue.take(ticket);
+        this.stopWaiting(ticket, now);
+        this.grant(ticket, now, SLACK);
+      } else {
+        const excess = this.slots.inUse >= this.slots.limit && this.transfers.excess(ticket.client);
+        if (!excess) return;
+        this.end(excess, now);
+        this.notices.add(excess, 'evicted');
+      }
+    }
   }
 
   private grant(ticket: Ticket, now: number, slack: number): void {
     ticket.state = 'holding';
     ticket.grantedAt = now;
     ticket.load = this.capacity.take(ticket.cost, now, slack);
-    ticket.probes = this.pauses.claimProbe(now + INSTANT);
+    ticket.probes = this.availability.claimProbe(now + INSTANT);
     if (ticket.transfer) this.transfers.begin(ticket);
-    ticket.holder.granted();
+    this.notices.add(ticket, 'granted');
   }
 
-  /** A holder may call back into the gate from `granted`, so only the outermost call loops. */
-  private grantWaiting(): void {
-    if (this.isGranting) return;
-    this.isGranting = true;
-    try {
-      for (let ticket = this.queue.next(); ticket && this.tryGrant(ticket); ticket = this.queue.next());
-    } finally {
-      this.isGranting = false;
-    }
-    this.scheduleWakeUp();
-    this.capacity.update();
+  private refuse(ticket: Ticket, code: ProblemCode, now: number): void {
+    this.end(ticket, now);
+    this.notices.add(ticket, { code, retryIn: this.waitFor(this.queue.backlog(), now) });
   }
 
-  private scheduleWakeUp(): void {
-    if (this.queue.size === 0) return this.wakeUp.cancel();
-    // A shared supply is asked only once a pause is over.
-    const time = this.pauses.opensAt > this.clock.now() + INSTANT ? this.pauses.opensAt : this.opensAt;
-    if (time < Infinity) this.wakeUp.set(time);
+  private shedWhile(isTooMany: () => boolean, code: ProblemCode, now: number): void {
+    for (let ticket = this.queue.weakest(); ticket && isTooMany(); ticket = this.queue.weakest())
+      this.refuse(ticket, code, now);
   }
 
-  /** Returns whether it changed anything. */
-  private tryGrant(ticket: Ticket): boolean {
-    if (this.transfers.blocks(ticket)) {
-      this.queue.remove(ticket);
-      ticket.state = 'parked';
-      this.transfers.park(ticket);
-      return true;
-    }
-    const now = this.clock.now();
-    if (!this.isOpen(now)) {
-      const excess = this.slots.inUse >= this.slots.limit ? this.transfers.excess(ticket.client) : undefined;
-      if (!excess) return false;
-      excess.holder.evicted();
-      this.leave(excess);
-      return true;
-    }
-    this.queue.take(ticket);
-    this.crowd.waiting--;
+  private end(ticket: Ticket, now: number): void {
+    const { state } = ticket;
+    if (state === 'waiting') this.queue.remove(ticket);
+    else if (state === 'parked') this.transfers.unpark(ticket);
+    if (state === 'waiting' || state === 'parked') this.stopWaiting(ticket, now);
+    ticket.state = 'done';
+    if (state !== 'holding') return;
+    this.slots.inUse--;
+    this.sendPacer.leave(ticket);
+    if (ticket.probes) this.availability.abandonProbe(ticket.probes);
+    if (ticket.transfer) for (const parked of this.transfers.end(ticket)) this.enqueue(parked, now);
+    else this.slots.recordHold(now - ticket.grantedAt);
+  }
+
+  private stopWaiting(ticket: Ticket, now: number): void {
+    this.count.waiting--;
     ticket.expiry?.cancel();
-    this.grant(ticket, now, SLACK);
-    return true;
+    ticket.waited = now - ticket.queuedAt;
+  }
+
+  private scheduleWakeUp(now: number): void {
+    if (this.queue.size === 0) return this.wakeUp.cancel();
+    // A shared capacity is asked only once a pause is over.
+    const pauseEndsAt = this.availability.opensAt;
+    const time = pauseEndsAt > now + INSTANT ? pauseEndsAt : this.opensAt;
+    if (time < Infinity) this.wakeUp.set(time);
   }
 }

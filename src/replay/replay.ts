@@ -2,7 +2,8 @@ import { Failure } from '../util/errors.js';
 import { printable } from '../util/text.js';
 import { TopKeys } from '../util/collections/top-keys.js';
 import type { Config } from '../config/model.js';
-import type { RequestContext } from '../engine/request-context.js';
+import type { Outcome } from '../engine/record.js';
+import { clientKey } from '../keys/sources.js';
 import type { Logs } from './logs.js';
 import { Simulation, type Assumptions } from './simulation.js';
 import { clientsOf, outcomeOf, reportOf, type Report } from './report.js';
@@ -20,15 +21,15 @@ class Difference {
   readonly clients = new TopKeys(TRACKED_CLIENTS);
 
   /** Two listeners, for one request under the new config and under the old. Either may be called first. */
-  watch(): [(context: RequestContext) => void, (context: RequestContext) => void] {
-    let [now, before]: (RequestContext | undefined)[] = [];
+  watch(): [(outcome: Outcome) => void, (outcome: Outcome) => void] {
+    let [now, before]: (Outcome | undefined)[] = [];
     const compare = (): void => {
-      if (!now || !before || !now.refusal === !before.refusal) return;
-      if (before.refusal) return void this.noLongerRefused++;
+      if (!now || !before || !now.problem === !before.problem) return;
+      if (before.problem) return void this.noLongerRefused++;
       this.newlyRefused++;
-      this.clients.add(now.client);
+      this.clients.add(clientKey(now.request));
     };
-    return [(context) => ((now = context), compare()), (context) => ((before = context), compare())];
+    return [(outcome) => ((now = outcome), compare()), (outcome) => ((before = outcome), compare())];
   }
 }
 

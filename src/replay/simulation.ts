@@ -4,7 +4,11 @@ import { VirtualClock } from '../util/time/virtual-clock.js';
 import type { Config } from '../config/model.js';
 import { Engine } from '../engine/engine.js';
 import type { Frontend } from '../engine/frontend.js';
-import type { RequestContext } from '../engine/request-context.js';
+import type { Outcome } from '../engine/record.js';
+import { RequestContext } from '../engine/request-context.js';
+import type { RequestHead } from '../routing/request.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
+import type { Permit } from '../upstream/permit.js';
 import { IpAddress } from '../http/address.js';
 import { MemoryStore } from '../stores/memory/store.js';
 import type { Entry } from './entry.js';
@@ -26,7 +30,7 @@ export class Simulation {
   /** Requests whose service time was in the log, and their mean, which stands in for the others'. */
   timed = 0;
   private meanServiceTime = 0;
-  private readonly engine: Engine;
+  readonly engine: Engine;
 
   constructor(
     readonly config: Config,
@@ -40,7 +44,7 @@ export class Simulation {
   }
 
   /** @param onDecided is called once, when the request is forwarded or refused */
-  play(entry: Entry, onDecided?: (context: RequestContext) => void): void {
+  play(entry: Entry, onDecided?: (outcome: Outcome) => void): void {
     this.advanceTo(entry.time);
     const { address, method, url, consumer } = entry;
     const { host } = this.assumptions;
@@ -49,15 +53,15 @@ export class Simulation {
     const identity = consumer
       ? { consumer, tier: entry.tier ?? this.config.consumers.get(consumer)?.tier, claims: undefined }
       : undefined;
-    const frontend = new Replayed(this, entry.status, this.serviceTimeOf(entry), onDecided);
-    frontend.context = this.engine.context({ method, url, headers, peer, scheme: 'http', identity }, frontend);
-    this.tally.arrived(frontend.context, this.clock.now());
-    frontend.context.start();
+    const head = { method, url, headers, peer, scheme: 'http' as const, identity };
+    const { context } = new Replayed(this, head, entry.status, this.serviceTimeOf(entry), onDecided);
+    context.start();
+    if (context.routed) this.tally.arrived(context.routed, this.clock.now());
   }
 
   /** Lets those who still wait have their turn. */
   finish(): void {
-    for (let day = 0; day < 15 && this.engine.crowd.waiting > 0; day++) this.clock.advance(DAY);
+    for (let day = 0; day < 15 && this.engine.waiting > 0; day++) this.clock.advance(DAY);
   }
 
   private advanceTo(wall: number): void {
@@ -75,41 +79,37 @@ export class Simulation {
 }
 
 class Replayed implements Frontend {
-  context!: RequestContext;
+  readonly context: RequestContext;
 
   constructor(
     private readonly simulation: Simulation,
+    head: RequestHead,
     private readonly status: number,
     private readonly serviceTime: number,
-    private readonly onDecided: ((context: RequestContext) => void) | undefined,
-  ) {}
-
-  gatherBody(): boolean {
-    return true;
+    private readonly onDecided: ((outcome: Outcome) => void) | undefined,
+  ) {
+    this.context = new RequestContext(simulation.engine, head, this);
   }
 
-  inviteBody(): void {}
-
-  abort(): void {}
-
-  forward(): void {
-    const { context } = this;
+  forward({ route }: RoutedRequest, permit: Permit): void {
+    const { outcome } = this.context;
     const { tally, clock } = this.simulation;
-    const upstream = tally.forwarded(context, clock.now());
-    this.onDecided?.(context);
+    const upstream = tally.forwarded(outcome, route, clock.now());
+    this.onDecided?.(outcome);
     const reply = (): void => {
       upstream.inProgress--;
-      context.upstreamReplied('', this.status, []);
-      context.upstreamFinished();
-      context.clientFinished();
+      permit.replied('', this.status, []);
+      permit.release(true);
+      this.context.clientFinished();
     };
     if (this.serviceTime > 0) clock.after(this.serviceTime, reply);
     else reply();
   }
 
-  answer(): void {
-    this.simulation.tally.refused(this.context, this.simulation.clock.now());
-    this.onDecided?.(this.context);
+  reply(): void {
+    const { outcome } = this.context;
+    this.simulation.tally.refused(outcome, this.simulation.clock.now());
+    this.onDecided?.(outcome);
     this.context.clientFinished();
   }
 }

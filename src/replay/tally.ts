@@ -1,12 +1,14 @@
 import { TopKeys } from '../util/collections/top-keys.js';
 import type { Config, Limit, Route, Upstream } from '../config/model.js';
-import type { RequestContext } from '../engine/request-context.js';
-import { valueOf, type Routed } from '../keys/keys.js';
+import type { Outcome } from '../engine/record.js';
+import { clientKey, has } from '../keys/sources.js';
+import { effectOf } from '../limits/verdicts.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
+import { valueOf } from '../keys/keys.js';
 import { NO_ROUTE } from '../telemetry/traffic.js';
 import { noCounts, Peak, Timeline, Waits, type Counts } from './measures.js';
 
 export const TRACKED_CLIENTS = 20_000;
-const ALWAYS_LOGGED = ['client', 'ip', 'global', 'route', 'method', 'path', 'param'];
 
 export interface LimitTally extends Counts {
   /** Requests on its routes, and those of them for which the log lacks its key. */
@@ -45,37 +47,41 @@ export class Tally {
     this.upstreams = new Map(upstreams.map((upstream) => [upstream, new UpstreamTally()]));
   }
 
-  arrived({ route }: RequestContext, now: number): void {
-    if (!route) return;
+  arrived(routed: RoutedRequest, now: number): void {
+    const { route } = routed;
+    for (const limit of route.limits) {
+      const counts = this.limits.get(limit)!;
+      counts.offered++;
+      if (limit.key.some((part) => !has(part, 'logged') && !valueOf(part, routed))) counts.keyless++;
+    }
     this.upstreams.get(route.upstream)!.before.add(now);
     const bin = this.timeline.at(now);
     bin.peak_before = Math.max(bin.peak_before, this.before.add(now));
   }
 
   /** Returns the upstream's tally, whose `inProgress` the caller must lower again. */
-  forwarded(context: RequestContext, now: number): UpstreamTally {
-    const upstream = this.upstreams.get(context.route!.upstream)!;
+  forwarded(outcome: Outcome, route: Route, now: number): UpstreamTally {
+    const upstream = this.upstreams.get(route.upstream)!;
     upstream.after.add(now);
     upstream.mostInProgress = Math.max(upstream.mostInProgress, ++upstream.inProgress);
     const bin = this.timeline.at(now);
     bin.peak_after = Math.max(bin.peak_after, this.after.add(now));
-    if (context.waited > 0) {
-      this.waits.add(context.waited);
-      this.delayedClients.add(context.client);
+    if (outcome.waited > 0) {
+      this.waits.add(outcome.waited);
+      this.delayedClients.add(clientKey(outcome.request));
     }
-    this.count(context, now);
+    this.count(outcome, now);
     return upstream;
   }
 
-  refused(context: RequestContext, now: number): void {
-    const { code } = context.refusal!;
-    this.refusals.set(code, (this.refusals.get(code) ?? 0) + 1);
-    this.refusedClients.add(context.client);
-    this.count(context, now);
+  refused(outcome: Outcome, now: number): void {
+    const { problem, request } = outcome;
+    if (problem) this.refusals.set(problem.code, (this.refusals.get(problem.code) ?? 0) + 1);
+    if (problem) this.refusedClients.add(clientKey(request));
+    this.count(outcome, now);
   }
 
-  private count(context: RequestContext, now: number): void {
-    const { route, refusal, waited, charges } = context;
+  private count({ request, route, decision, problem: refusal, waited, charges }: Outcome, now: number): void {
     const isDelayed = !refusal && waited > 0;
     const add = (counts: Omit<Counts, 'requests'>): void => {
       counts[refusal ? 'refused' : 'forwarded']++;
@@ -87,19 +93,16 @@ export class Tally {
       add(counts);
     }
     add(this.timeline.at(now));
-    for (const { limit, fits, wait } of charges) {
-      const counts = this.limits.get(limit)!;
+    let wouldBeRefused = false;
+    for (const charge of charges) {
+      const counts = this.limits.get(charge.limit)!;
+      const effect = effectOf(charge, decision === 'limited');
       counts.requests++;
       if (!refusal) counts.forwarded++;
-      if (!fits) counts.refused += Number(!limit.dry_run || context.decision !== 'limited');
-      else if (wait > 0 && !refusal) counts.delayed++;
+      if (effect === 'refused' || effect === 'wouldRefuse') counts.refused++;
+      else if (effect && !refusal) counts.delayed++;
+      wouldBeRefused ||= effect === 'wouldRefuse';
     }
-    if (context.dryRunRefusals.length > 0) this.dryRunClients.add(context.client);
-    for (const limit of route?.limits ?? []) {
-      const counts = this.limits.get(limit)!;
-      counts.offered++;
-      if (limit.key.some((part) => !ALWAYS_LOGGED.includes(part.source) && !valueOf(part, context as Routed)))
-        counts.keyless++;
-    }
+    if (wouldBeRefused) this.dryRunClients.add(clientKey(request));
   }
 }

@@ -2,6 +2,7 @@ import type { Route } from '../config/model.js';
 import type { Clause } from '../config/schema/conditions.js';
 import { allowsMethod, compileCondition, valueEntries, type Test, type ValueEntry } from './conditions.js';
 import { PathPattern } from './path-pattern.js';
+import { byPrecedence } from './precedence.js';
 import type { Request } from './request.js';
 
 /** A route, with one of the alternatives of its `when`. */
@@ -25,19 +26,10 @@ export class Candidate {
     if ((strict_path || pattern.kind === 'regex') && !this.pattern.matches(request)) return false;
     return !this.holds || this.holds(request);
   }
-
-  /** Among routes with the same host and path, the one with the higher first differing number wins. */
-  get specificity(): number[] {
-    const { clause, route } = this;
-    const methods = route.methods ?? clause?.methods;
-    const others = (clause?.cookies?.size ?? 0) + Number(Boolean(clause?.ip)) + Number(Boolean(clause?.path));
-    return [Number(Boolean(methods)), clause?.headers?.size ?? 0, clause?.query?.size ?? 0, others, -this.fileOrder];
-  }
 }
 
-function bySpecificity(a: Candidate, b: Candidate): number {
-  const theirs = b.specificity;
-  return a.specificity.map((mine, i) => theirs[i]! - mine).find(Boolean) ?? 0;
+export function candidatesOf(route: Route, fileOrder: number): Candidate[] {
+  return (route.when ?? [undefined]).map((clause) => new Candidate(route, clause, fileOrder));
 }
 
 /** Up to this many are simply tried in turn. */
@@ -65,7 +57,7 @@ export class Candidates {
 
   /** Call once, after the last `add`. */
   seal(): void {
-    this.all.sort(bySpecificity);
+    this.all.sort(byPrecedence);
     const exactEntries = this.all.map(({ clause }) =>
       clause && this.all.length > SHORT_LIST ? valueEntries(clause).filter(({ test }) => typeof test === 'string') : [],
     );

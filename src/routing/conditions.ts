@@ -1,12 +1,14 @@
 import { LinearRegex } from '../util/linear-regex.js';
 import type { Clause, ValueTest } from '../config/schema/conditions.js';
+import { inRanges } from '../http/address.js';
+import type { FieldSource } from '../keys/sources.js';
 import { PathPattern } from './path-pattern.js';
 import type { Request } from './request.js';
 
 export type Test = (request: Request) => boolean;
 
 export interface ValueEntry {
-  source: 'header' | 'query' | 'cookie';
+  source: FieldSource;
   name: string;
   test: ValueTest;
 }
@@ -22,7 +24,10 @@ export function compileEntries(clause: Clause): Map<string, Test> {
   const tests = new Map<string, Test>();
   const { ip, methods, path, consumer, tier } = clause;
   if (methods) tests.set('methods', ({ method }) => allowsMethod(methods, method));
-  if (ip) tests.set('ip', ({ address }) => address.isIn(ip));
+  if (ip) {
+    const isListed = inRanges(ip);
+    tests.set('ip', ({ address }) => isListed(address));
+  }
   if (consumer) tests.set('consumer', ({ identity }) => consumer.includes(identity?.consumer ?? ''));
   if (tier) tests.set('tier', ({ identity }) => tier.includes(identity?.tier ?? ''));
   if (path) {

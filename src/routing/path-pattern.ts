@@ -3,6 +3,8 @@ import { percentDecode, segmentsOf, toWire } from '../http/paths.js';
 import type { Route } from '../config/model.js';
 import type { Request } from './request.js';
 
+type Paths = Pick<Request, 'path' | 'wirePath' | 'foldedPath'>;
+
 function splitPath(path: string): string[] {
   return path.split('/').filter(Boolean);
 }
@@ -29,7 +31,14 @@ export class PathPattern {
     this.finalSlash = this.segments.length > 0 && pattern.path.endsWith('/');
   }
 
-  matches(request: Request): boolean {
+  /** Equal for two patterns that accept the same paths. */
+  get signature(): string {
+    const { pattern, strict, steps } = this;
+    const text = pattern.kind === 'regex' ? pattern.regex.source : strict ? pattern.path : JSON.stringify(steps);
+    return `${pattern.kind} ${strict} ${text}`;
+  }
+
+  matches(request: Paths): boolean {
     if (this.regex) return this.matchingSpelling(this.regex, request) !== undefined;
     const given = splitPath(this.strict ? request.path : request.foldedPath);
     const wanted = this.strict ? this.segments : this.steps;
@@ -48,7 +57,7 @@ export class PathPattern {
   }
 
   /** The first of the ways to read the request's path that `regex` matches. */
-  private matchingSpelling(regex: LinearRegex, { path, wirePath }: Request): string | undefined {
+  private matchingSpelling(regex: LinearRegex, { path, wirePath }: Paths): string | undefined {
     const match = this.withEitherEnding(regex, path);
     if (match || !wirePath.includes('%') || !/%3b/i.test(wirePath)) return match;
     // To most servers an encoded semicolon is part of a name, and starts no parameter.

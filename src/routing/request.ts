@@ -1,4 +1,4 @@
-import { allHeaders, firstHeader, type RawHeaders } from '../http/headers.js';
+import { allHeaders, firstHeader, removeHeaders, type RawHeaders } from '../http/headers.js';
 import {
   endsInSeparator,
   fromWire,
@@ -8,6 +8,8 @@ import {
   segmentsOf,
 } from '../http/paths.js';
 import type { ProblemCode } from '../http/problems.js';
+import type { Identity } from '../keys/claims.js';
+import type { FieldSource } from '../keys/sources.js';
 import type { IpAddress } from '../http/address.js';
 import { cleanForwardingHeaders, isForwardingHeader, type LastHop, type Origin } from '../http/forwarding.js';
 
@@ -24,13 +26,6 @@ export interface RequestHead {
   identity?: Identity;
 }
 
-/** Who a request has proved to be. */
-export interface Identity {
-  consumer: string;
-  tier: string | undefined;
-  claims: Record<string, unknown> | undefined;
-}
-
 const ABSOLUTE_URL = /^https?:\/\/(?:[^/?#@]*@)?([^/?#]*)/i;
 const UNUSUAL_PATH = /[%;\\#\x80-\xff]|\/[./]/;
 const HOST = /^(\[[^\]/]*\]|[^:/@\\\s,]*)(?::\d*)?$/;
@@ -43,6 +38,8 @@ export class Request implements LastHop {
   readonly scheme: 'http' | 'https';
   /** The client's. */
   readonly address: IpAddress;
+  /** `address` as it is counted, which for IPv6 is its network. */
+  readonly ip: string;
   readonly headers: RawHeaders;
   /** The Host that the client asked for, as it spelt it. */
   readonly authority: string | undefined;
@@ -68,6 +65,7 @@ export class Request implements LastHop {
     this.peer = head.peer;
     this.scheme = head.scheme;
     this.address = origin.address;
+    this.ip = origin.ip;
     this.method = head.method;
     this.headers = head.headers;
     this.identity = head.identity;
@@ -81,7 +79,6 @@ export class Request implements LastHop {
     this.search = question < 0 ? '' : url.slice(question);
     this.path = this.wirePath = question < 0 ? url : url.slice(0, question);
     if (!url.startsWith('/')) {
-      // OPTIONS * and CONNECT are answered before this matters.
       this.flaw = { code: 'bad_request', cause: 'its target is neither a path nor an http URL' };
     } else if (hosts.length > 1 || !HOST.test(this.authority ?? '')) {
       this.flaw = { code: 'bad_request', cause: 'its Host is repeated, or is not a host' };
@@ -99,13 +96,22 @@ export class Request implements LastHop {
     this.foldedPath = (path.length > 1 && path.endsWith('/') ? path.slice(0, -1) : path).toLowerCase();
   }
 
+  /** The same request with another method or path. */
+  with({ method = this.method, path = this.wirePath }): Request {
+    const { peer, scheme, authority } = this;
+    const headers = [...this.headers];
+    removeHeaders(headers, (name) => name === 'host');
+    if (authority) headers.push('Host', authority);
+    return new Request({ method, url: path + this.search, headers, peer, scheme }, this.origin);
+  }
+
   /** In lower case, without a port or a final dot. */
   get host(): string {
     return (HOST.exec(this.authority ?? '')?.[1] ?? '').replace(/\.$/, '').toLowerCase();
   }
 
   /** Every value given under `name`, which for a header is in lower case. */
-  values(source: 'header' | 'query' | 'cookie', name: string): readonly string[] {
+  values(source: FieldSource, name: string): readonly string[] {
     if (source === 'header') return allHeaders(this.believableHeaders(name), name).map(fromWire);
     if (source === 'cookie') return this.cookies(name);
     if (!this.search) return NO_VALUES;

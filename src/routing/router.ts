@@ -1,5 +1,6 @@
 import type { Route } from '../config/model.js';
-import { Candidate, Candidates } from './candidates.js';
+import { Candidates, candidatesOf, type Candidate } from './candidates.js';
+import { byPrecedence, findByHost, PATH_KINDS } from './precedence.js';
 import type { Request } from './request.js';
 
 /** A node in a tree of path segments. */
@@ -18,7 +19,7 @@ class Branch {
   }
 
   /**
-   * The longest match at or below this branch; at equal length, a literal segment beats a :name.
+   * The best match at or below this branch.
    * @param start where the next segment starts in the request's folded path
    */
   find(request: Request, start: number, mustEnd: boolean): Candidate | undefined {
@@ -29,7 +30,7 @@ class Branch {
       const end = slash < 0 ? path.length : slash;
       const literal = this.literals?.get(path.slice(start, end))?.find(request, end + 1, mustEnd);
       const param = this.param?.find(request, end + 1, mustEnd);
-      if (literal && (!param || literal.pattern.steps.length >= param.pattern.steps.length)) return literal;
+      if (literal && (!param || byPrecedence(literal, param) < 0)) return literal;
       if (param) return param;
     }
     return mustEnd ? undefined : this.routes?.best(request);
@@ -38,62 +39,60 @@ class Branch {
 
 /** The routes of one host. */
 class Site {
-  readonly exact = new Branch();
-  readonly regexes: Candidate[] = [];
-  readonly prefixes = new Branch();
+  private readonly trees = { exact: new Branch(), path: new Branch() };
+  private readonly regexes: Candidate[] = [];
+  private readonly lists = new Set<Candidates>();
+  /** Those that it has any routes of. */
+  private kinds: Route['pattern']['kind'][] = [];
+
+  add(candidate: Candidate): void {
+    const { kind } = candidate.route.pattern;
+    if (!this.kinds.includes(kind))
+      this.kinds = PATH_KINDS.filter((each) => each === kind || this.kinds.includes(each));
+    if (kind === 'regex') return void this.regexes.push(candidate);
+    const branch = this.trees[kind].grow(candidate.pattern.steps);
+    (branch.routes ??= new Candidates()).add(candidate);
+    this.lists.add(branch.routes);
+  }
+
+  /** Call once, after the last `add`. */
+  seal(): void {
+    this.regexes.sort(byPrecedence);
+    for (const list of this.lists) list.seal();
+    this.lists.clear();
+  }
 
   find(request: Request): Candidate | undefined {
-    const exact = this.exact.find(request, 1, true);
-    if (exact) return exact;
-    for (const candidate of this.regexes) if (candidate.accepts(request)) return candidate;
-    return this.prefixes.find(request, 1, false);
+    for (const kind of this.kinds) {
+      const found =
+        kind === 'regex'
+          ? this.regexes.find((candidate) => candidate.accepts(request))
+          : this.trees[kind].find(request, 1, kind === 'exact');
+      if (found) return found;
+    }
+    return undefined;
   }
 }
 
-/** The longest that a DNS name can be. */
-const MAX_HOST = 253;
-
-/** Finds the most specific route. Only regex routes add to the cost of a match. */
+/** An index of routes, which finds the one that takes precedence. Only regex routes add to the cost of a match. */
 export class Router {
-  /** By host name, or by "*.suffix". */
-  private readonly sites = new Map<string, Site>();
   private readonly anyHost = new Site();
+  /** By the `host` setting. */
+  private readonly sites = new Map([['', this.anyHost]]);
 
   constructor(routes: readonly Route[]) {
-    const lists = new Set<Candidates>();
-    routes.forEach((route, fileOrder) => {
-      for (const clause of route.when ?? [undefined]) {
-        const candidate = new Candidate(route, clause, fileOrder);
-        for (const site of route.host?.map((host) => this.siteFor(host)) ?? [this.anyHost]) {
-          if (route.pattern.kind === 'regex') {
-            site.regexes.push(candidate);
-            continue;
-          }
-          const branch = (route.pattern.kind === 'exact' ? site.exact : site.prefixes).grow(candidate.pattern.steps);
-          (branch.routes ??= new Candidates()).add(candidate);
-          lists.add(branch.routes);
-        }
+    for (const candidate of routes.flatMap(candidatesOf)) {
+      for (const host of candidate.route.host ?? ['']) {
+        const site = this.sites.get(host) ?? new Site();
+        this.sites.set(host, site);
+        site.add(candidate);
       }
-    });
-    for (const list of lists) list.seal();
+    }
+    for (const site of this.sites.values()) site.seal();
   }
 
   match(request: Request): Candidate | undefined {
-    return (this.sites.size > 0 ? this.matchByHost(request) : undefined) ?? this.anyHost.find(request);
-  }
-
-  private matchByHost(request: Request): Candidate | undefined {
-    const { host } = request;
-    let found = this.sites.get(host)?.find(request);
-    let dot = host.indexOf('.', Math.max(1, host.length - MAX_HOST));
-    for (; !found && dot > 0; dot = host.indexOf('.', dot + 1)) {
-      found = this.sites.get('*' + host.slice(dot))?.find(request);
-    }
-    return found;
-  }
-
-  private siteFor(host: string): Site {
-    if (!this.sites.has(host)) this.sites.set(host, new Site());
-    return this.sites.get(host)!;
+    if (this.sites.size === 1) return this.anyHost.find(request);
+    return findByHost(request.host, (setting) => this.sites.get(setting)?.find(request));
   }
 }

@@ -1,34 +1,44 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import { systemClock } from '../util/time/clock.js';
-import { messageOf } from '../util/errors.js';
-import { SECOND } from '../util/units.js';
 import type { Config } from '../config/model.js';
+import { Buffers, type Memory } from '../downstream/buffers.js';
+import { Connections } from '../downstream/connections.js';
+import type { Downstream } from '../downstream/downstream.js';
+import { Listener } from '../downstream/http1/listener.js';
+import type { ServerEnvironment } from '../downstream/server-environment.js';
+import { StalledReplies } from '../downstream/stalled-replies.js';
 import { inquire, type Balance, type Inquiry } from '../engine/balances.js';
 import { Engine } from '../engine/engine.js';
+import type { ConnectionRefusal, RequestRecord } from '../engine/record.js';
+import type { IpAddress } from '../http/address.js';
+import type { ProxyEnvironment } from '../proxy/environment.js';
+import { Exchange } from '../proxy/exchange.js';
 import type { StateBackend } from '../stores/backend.js';
 import { AccessLog } from '../telemetry/access-log.js';
 import type { EventLog } from '../telemetry/event-log.js';
-import type { ConnectionRefusal, RequestRecord } from '../telemetry/record.js';
-import { mapValues, type Snapshot, type UpstreamState } from '../telemetry/snapshot.js';
+import type { Snapshot, UpstreamState } from '../telemetry/snapshot.js';
 import { increment, TrafficCounter } from '../telemetry/traffic.js';
+import { BoundConnections, type ClientSession } from '../upstream/targets/bound-connections.js';
 import { Pools, type Pool } from '../upstream/targets/pool.js';
-import { Buffers } from '../downstream/buffers.js';
-import { Connections } from '../downstream/connections.js';
-import { Listener } from '../downstream/http1/listener.js';
+import { messageOf } from '../util/errors.js';
+import { systemClock } from '../util/time/clock.js';
+import { SECOND } from '../util/units.js';
 import { boundsFor } from './resources.js';
 import type { Runner } from './runner.js';
-import { tuneRuntime } from './v8-flags.js';
-import type { Services } from '../proxy/services.js';
-import { StalledReplies } from '../downstream/stalled-replies.js';
+
+export interface GatewayOptions {
+  /** What the gateway calls itself in Via. */
+  name: string;
+  /** Whether it takes a dead worker's place, and so must start even if the access log cannot be opened. */
+  isReplacement?: boolean;
+}
 
 /** The proxy in one process: its listeners, its engine and its connections to upstreams. */
-export class Gateway implements Services, Runner {
+export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
   readonly clock = systemClock;
+  readonly name: string;
   readonly engine: Engine;
   readonly pools: Pools;
-  readonly buffers: Buffers;
-  readonly readAhead: Buffers;
-  readonly stalledReplies: StalledReplies;
+  readonly bound: BoundConnections;
+  readonly memory: Memory;
   readonly isServing = true;
   isClosing = false;
   private readonly traffic = new TrafficCounter(this.clock);
@@ -42,30 +52,37 @@ export class Gateway implements Services, Runner {
     config: Config,
     private readonly backend: StateBackend,
     readonly log: EventLog,
-    readonly name: string,
+    { name, isReplacement = false }: GatewayOptions,
   ) {
+    const { clock } = this;
+    const { store, keyArchive } = backend;
     const bounds = boundsFor(config);
-    this.buffers = new Buffers(bounds.buffers);
-    this.readAhead = new Buffers(bounds.buffers);
-    this.stalledReplies = new StalledReplies(bounds.stalledReplies);
+    this.name = name;
+    this.memory = {
+      requests: new Buffers(bounds.buffers),
+      readAhead: new Buffers(bounds.buffers),
+      stalledReplies: new StalledReplies(bounds.stalledReplies),
+    };
+    this.bound = new BoundConnections(bounds.boundConnections);
     this.connections = new Connections(bounds, this);
     this.engine = new Engine(config, {
-      clock: this.clock,
-      store: backend.store,
-      keyArchive: backend.keyArchive,
+      clock,
+      store,
+      keyArchive,
       log,
       coordinatorFor: (scope) => backend.coordinatorFor(scope),
-      isTargetUp: (upstream, url) => this.pools.byName.get(upstream)?.find(url)?.health.isUp ?? true,
     });
-    this.pools = new Pools({ clock: this.clock, log, isAlone: config.workers === 1 && !config.redis });
-    this.pools.configure(config.upstreams);
-    this.traffic.configure(config);
-    if (config.access_log) this.accessLog = new AccessLog(config.access_log);
+    this.pools = new Pools(clock, log, config.workers === 1 && !config.redis);
+    this.follow(config);
+    if (config.access_log) this.accessLog = new AccessLog(config.access_log, !isReplacement);
     this.listeners = config.listen.map((settings) => new Listener(settings, config.clients, this, this.connections));
   }
 
+  get config(): Config {
+    return this.engine.compiled.config;
+  }
+
   listen(): Promise<string[]> {
-    tuneRuntime();
     return Promise.all(this.listeners.map((listener) => listener.listen()));
   }
 
@@ -78,10 +95,9 @@ export class Gateway implements Services, Runner {
       this.droppedByFormerLogs += former?.sink.dropped ?? 0;
       void former?.sink.close();
     }
-    this.pools.configure(config.upstreams);
     this.engine.configure(config);
-    this.traffic.configure(config);
-    config.listen.forEach(({ tls }, index) => tls && this.listeners[index]!.setCertificate(tls));
+    this.follow(config);
+    config.listen.forEach(({ tls }, index) => tls && this.listeners[index]?.setCertificate(tls));
   }
 
   reopenLogs(): void {
@@ -90,6 +106,14 @@ export class Gateway implements Services, Runner {
     } catch (error) {
       this.log.error({}, messageOf(error));
     }
+  }
+
+  trusts(peer: IpAddress): boolean {
+    return this.engine.compiled.addresses.trusts(peer);
+  }
+
+  serve(downstream: Downstream): void {
+    new Exchange(this, downstream).start();
   }
 
   finished(record: RequestRecord): void {
@@ -102,6 +126,10 @@ export class Gateway implements Services, Runner {
     this.accessLog?.writeRefusal(refusal);
   }
 
+  closed(session: ClientSession): void {
+    this.bound.close(session);
+  }
+
   async inquire(inquiries: Inquiry[], reset: boolean): Promise<Balance[]> {
     const balances = await inquire(this.engine, inquiries, reset);
     if (reset) for (const { limit, key } of balances) this.traffic.forgetRefusals(limit, key);
@@ -109,55 +137,49 @@ export class Gateway implements Services, Runner {
   }
 
   snapshot(): Promise<Snapshot> {
+    const upstreams = this.pools.all.map((pool) => [pool.upstream.name, this.stateOf(pool)] as const);
+    const held = this.config.upstreams.map((upstream) => this.engine.services.of(upstream).gate?.sendPacer.size ?? 0);
     return Promise.resolve({
       traffic: this.traffic.snapshot(),
-      upstreams: mapValues(this.pools.byName, (pool) => this.stateOf(pool)),
+      upstreams: Object.fromEntries(upstreams),
       backend: this.backend.state(),
       connections: this.connections.open.size,
       connectionProblems: Object.fromEntries(this.connectionProblems),
-      waiting: this.engine.crowd.waiting,
-      bufferedBytes: this.buffers.used + this.readAhead.used,
+      waiting: held.reduce((sum, count) => sum + count, this.engine.waiting),
+      bufferedBytes: this.memory.requests.used + this.memory.readAhead.used,
       droppedLogLines: this.log.sink.dropped + this.droppedByFormerLogs + (this.accessLog?.sink.dropped ?? 0),
     });
   }
 
   async drain(timeout: number): Promise<number> {
-    const { open } = this.connections;
     const endsAt = this.clock.now() + timeout;
     this.isClosing = true;
     for (const listener of this.listeners) listener.close();
     this.engine.closeAt(endsAt - Math.min(timeout / 5, 5 * SECOND));
-
-    // A request that is already on its way over a kept-alive connection still gets its answer.
-    await sleep(Math.min(100, timeout));
-    const isAwaited = (): boolean => [...open.values()].some(({ exchange }) => exchange && !exchange.isStream);
-    for (const { socket, exchange } of open.values()) if (!exchange) socket.destroySoon();
-    while (isAwaited() && this.clock.now() < endsAt) await sleep(20);
-
-    const cut = [...open.values()].filter(({ exchange }) => exchange && !exchange.isStream).length;
-    for (const { socket, exchange } of open.values()) {
-      if (exchange) exchange.cut();
-      else socket.destroy();
-    }
-    while (open.size > 0) await sleep(1);
-    this.pools.configure([]);
-    this.connections.close();
+    const cut = await this.connections.drain(endsAt);
+    this.pools.close();
     await this.backend.close().finally(() => this.accessLog?.sink.close());
     return cut;
   }
 
-  private stateOf({ upstream, retries, targets }: Pool): UpstreamState {
-    const gate = this.engine.gates.get(upstream.name);
+  /** Brings the pools and the counters up to the engine's config. */
+  private follow(config: Config): void {
+    this.pools.configure(config.upstreams, (upstream) => this.engine.services.of(upstream).availability);
+    this.traffic.configure(config);
+  }
+
+  private stateOf({ upstream, retryBudget, targets, availability }: Pool): UpstreamState {
+    const gate = upstream.protect && this.engine.services.of(upstream).gate;
     return {
-      retries,
+      retries: retryBudget.retries,
       targets: Object.fromEntries(
-        targets.map(({ address: { url }, health, inProgress }) => [
+        targets.map(({ address: { url }, inProgress }) => [
           url,
-          { up: health.isUp, paused: gate?.pauses.has(url) ?? false, inProgress },
+          { up: availability.isUp(url), paused: availability.isPaused(url), inProgress },
         ]),
       ),
       queue: gate && {
-        waiting: gate.waiting,
+        waiting: gate.waiting + gate.sendPacer.size,
         likelyWait: gate.waiting > 0 ? gate.longestWait : 0,
         slotsInUse: gate.slots.inUse,
         slots: gate.slots.limit < Infinity ? gate.slots.limit : undefined,

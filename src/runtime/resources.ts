@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { totalmem } from 'node:os';
 import { getHeapStatistics } from 'node:v8';
 import { KB, MB } from '../util/units.js';
+import type { ConnectionBounds } from '../downstream/connections.js';
 import type { Config } from '../config/model.js';
 
 const MAX_BUFFERS = 256 * MB;
@@ -14,12 +15,11 @@ const CONNECTION_HEAP = 20 * KB;
 const STALLED_REPLY_MEMORY = 256 * KB;
 
 /** One process's bounds, which follow from the descriptors and the memory that it really has. */
-export interface Bounds {
-  connections: number;
+export interface Bounds extends ConnectionBounds {
   /** Why `connections` is below the config's figure, if it is. */
   shortage: string | undefined;
-  /** Connections past that bound which are kept for long enough to be told so. */
-  beingRefused: number;
+  /** Idle connections to upstreams that clients have signed in. */
+  boundConnections: number;
   adminConnections: number;
   /** Bytes of request heads and bodies. */
   buffers: number;
@@ -32,8 +32,9 @@ export function boundsFor({ clients, workers }: Pick<Config, 'clients' | 'worker
   const heap = getHeapStatistics().heap_size_limit;
   const beingRefused = Math.floor(Math.min(1000, descriptors / 16));
   const adminConnections = Math.floor(Math.min(500, descriptors / 16));
-  // Each client connection may need one to an upstream.
-  const byDescriptors = (descriptors - OWN_DESCRIPTORS - beingRefused - adminConnections) / 2;
+  const spare = descriptors - OWN_DESCRIPTORS - beingRefused - adminConnections;
+  // Each client connection may need one to an upstream, and every other one a signed-in one besides.
+  const byDescriptors = spare / 2.5;
   const byMemory = Math.min(memory / CONNECTION_MEMORY, heap / CONNECTION_HEAP);
   const connections = Math.max(1, Math.floor(Math.min(clients.max_connections, byDescriptors, byMemory)));
   const shortage =
@@ -44,6 +45,7 @@ export function boundsFor({ clients, workers }: Pick<Config, 'clients' | 'worker
     connections,
     shortage: connections < clients.max_connections ? shortage : undefined,
     beingRefused,
+    boundConnections: Math.max(1, Math.min(4 * connections, spare - 2 * connections)),
     adminConnections,
     buffers: Math.min(MAX_BUFFERS, memory / 8, heap / 4),
     stalledReplies: Math.floor(memory / 4 / STALLED_REPLY_MEMORY),

@@ -5,9 +5,10 @@ import type { Log } from '../util/log.js';
 import { listed } from '../util/text.js';
 import { ConfigError, formatDiagnostic } from '../config/diagnostics/diagnostics.js';
 import { needingRestart, withFixedSettings } from '../config/fixed.js';
-import { parseConfig, warningsIn, type ConfigText, type LoadedConfig, type ParseOptions } from '../config/load/load.js';
+import { parseConfig, type ConfigText, type LoadedConfig, type ParseOptions } from '../config/load/load.js';
 import type { Config } from '../config/model.js';
-import { LimitRegistry } from '../stores/registry/registry.js';
+import { warningsIn } from '../engine/warnings.js';
+import { Registry } from '../stores/registry/registry.js';
 import type { ConfigState, Snapshot } from '../telemetry/snapshot.js';
 import type { ConfigSource } from '../config/sources/source.js';
 import { FileWatcher } from '../config/sources/file-watcher.js';
@@ -29,7 +30,7 @@ export class Supervisor {
     needsRestart: [],
   };
   private readonly watcher = new FileWatcher(systemClock);
-  private readonly registry: LimitRegistry;
+  private readonly registry: Registry;
   private isRunning = false;
   private poller: Timer | undefined;
   private lastRead: string | undefined;
@@ -41,7 +42,7 @@ export class Supervisor {
     private readonly options: ParseOptions,
     private readonly log: Log,
   ) {
-    this.registry = new LimitRegistry(systemClock, log, () => this.reapply());
+    this.registry = new Registry(systemClock, log, () => this.reapply());
   }
 
   /** Whether a new request would be served. */

@@ -2,6 +2,7 @@ import { andThen, type MaybePromise } from '../util/maybe-promise.js';
 import { SECOND } from '../util/units.js';
 import type { RedisConfig } from '../config/model.js';
 import { scaleRule } from '../config/rules.js';
+import { has } from '../keys/sources.js';
 import { Charge, undo } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
 import type { InstanceBackend } from './backend.js';
@@ -9,8 +10,6 @@ import { isWorthKeeping, standInLimit } from './standby.js';
 
 /** Traffic is never spread quite evenly, so each instance allows this much more than its share. */
 const HEADROOM = 1.2;
-/** Keys that all clients have in common. */
-const COMMON = ['global', 'route', 'host', 'method', 'path'];
 
 /** What a FallbackStore needs to know of the shared store, and to tell it. */
 export interface BackendStatus {
@@ -99,7 +98,7 @@ export class FallbackStore implements Store {
     const own = standInLimit(limit);
     // With `allow`, counting goes on against no bound, so that what is spent can still be added back.
     if (this.onFailure === 'allow') return new Charge(own, scaleRule(rule, 1e15 / rule.capacity), key, cost);
-    const isCommon = limit.key.every(({ source }) => COMMON.includes(source));
+    const isCommon = limit.key.every((part) => has(part, 'common'));
     const factor = isCommon ? Math.min(1, this.status.share() * HEADROOM) : 1;
     if (rule.kind === 'concurrency') return new Charge(own, scaleRule(rule, factor), key, cost);
     // The counter stands for the whole fleet's, so each request here also pays for those at other instances.

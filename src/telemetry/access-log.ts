@@ -4,7 +4,9 @@ import { withoutPasswords } from '../util/secrets.js';
 import { printable } from '../util/text.js';
 import { round } from '../util/units.js';
 import { LogSink } from './log-sink.js';
-import type { ConnectionRefusal, RequestRecord } from './record.js';
+import type { ConnectionRefusal, RequestRecord } from '../engine/record.js';
+import { clientKey } from '../keys/sources.js';
+import { effectOf } from '../limits/verdicts.js';
 
 const LONGEST_PATH = 2048;
 
@@ -41,8 +43,11 @@ export class AccessLog {
   private readonly isReadable: boolean;
 
   /** @param destination "stdout" or a path */
-  constructor(readonly destination: string) {
-    this.sink = new LogSink(destination === 'stdout' ? process.stdout : destination);
+  constructor(
+    readonly destination: string,
+    mustOpen = true,
+  ) {
+    this.sink = new LogSink(destination === 'stdout' ? process.stdout : destination, mustOpen);
     this.isReadable = destination === 'stdout' && process.stdout.isTTY;
   }
 
@@ -73,25 +78,23 @@ function timestamp(): string {
 }
 
 function entryOf({
-  context,
+  outcome,
   id,
   status,
   bytes,
   duration,
   target,
   upstreamTime,
-  code,
-  cause,
+  resetCause,
 }: RequestRecord): AccessEntry {
-  const { request, charges } = context;
-  const limit = context.refusal?.policies?.[0];
-  const dryRuns = context.dryRunRefusals;
+  const { request, route, decision, problem, charges, waited, authFailure } = outcome;
+  const dryRuns = charges.filter((charge) => effectOf(charge, decision === 'limited') === 'wouldRefuse');
   return {
     level: 'info',
     time: timestamp(),
     id,
     ip: request.address.text,
-    client: context.client,
+    client: clientKey(request),
     tier: request.identity?.tier,
     method: request.method,
     host: request.authority && withoutPasswords(request.authority).slice(0, 255),
@@ -101,19 +104,19 @@ function entryOf({
         .slice(0, LONGEST_PATH)
         .replace(/;[^/]*/g, ''),
     ),
-    route: context.route?.name,
+    route: route?.name,
     status,
-    decision: context.decision,
-    code,
-    limit,
-    key: limit && charges.find((charge) => charge.limit.name === limit)?.key,
+    decision,
+    code: problem?.code,
+    limit: problem?.policies?.[0],
+    key: problem?.key,
     dry_run: dryRuns.length > 0 ? dryRuns.map((charge) => charge.limit.name) : undefined,
-    queued_ms: round(context.waited),
+    queued_ms: round(waited),
     target,
     upstream_ms: upstreamTime && round(upstreamTime),
     duration_ms: round(duration),
     bytes,
-    error: cause,
+    error: resetCause ?? problem?.cause ?? (route?.auth === 'required' ? authFailure : undefined),
   };
 }
 

@@ -1,6 +1,6 @@
-import { constants, createWriteStream, openSync, statSync } from 'node:fs';
+import { constants, createWriteStream, openSync, statSync, WriteStream } from 'node:fs';
 import { Socket } from 'node:net';
-import type { Writable } from 'node:stream';
+import { Writable } from 'node:stream';
 import { Failure, messageOf } from '../util/errors.js';
 import { KB, MB, SECOND } from '../util/units.js';
 
@@ -15,16 +15,33 @@ type StandardStream = typeof process.stdout | typeof process.stderr;
  * does not keep up, they are dropped and counted.
  */
 export class LogSink {
+  private static readonly live = new Set<LogSink>();
   dropped = 0;
-  private stream!: Writable;
+  private stream: Writable = new Writable().destroy();
   private batch = '';
   private lines = 0;
   private timer: NodeJS.Timeout | undefined;
   private openedAt = 0;
 
-  /** @param where a stream, or the path of a file to append to */
-  constructor(private readonly where: StandardStream | string) {
-    this.open();
+  /**
+   * @param where a stream, or the path of a file to append to
+   * @param mustOpen if false, a file that cannot be opened drops lines until it can
+   * @throws Failure
+   */
+  constructor(
+    private readonly where: StandardStream | string,
+    mustOpen = true,
+  ) {
+    if (mustOpen) this.open();
+    else this.tryReopen();
+    LogSink.live.add(this);
+  }
+
+  /** Whether a thread of this process is waiting on a log's terminal or disk. */
+  static get isAnyBlocked(): boolean {
+    return [...LogSink.live].some(
+      ({ stream }) => stream instanceof WriteStream && !stream.destroyed && stream.writableLength > 0,
+    );
   }
 
   write(line: string): void {
@@ -50,6 +67,7 @@ export class LogSink {
       if (typeof this.where === 'string') this.stream.end(resolve);
       else this.stream.write('', resolve);
     });
+    if (this.stream.writableLength === 0) LogSink.live.delete(this);
   }
 
   private open(): void {

@@ -1,4 +1,4 @@
-import { collectDefaultMetrics, Registry, type Metric } from 'prom-client';
+import { AggregatorRegistry, collectDefaultMetrics, Registry } from 'prom-client';
 import { SECOND } from '../util/units.js';
 import { BOUNDS, type Histogram, type Snapshot } from './snapshot.js';
 
@@ -148,16 +148,8 @@ export const FAMILIES: Family[] = [
 /** Renders snapshots in Prometheus's text format, with Node's usual process metrics. */
 export class Metrics {
   private readonly registry = new Registry();
-  private snapshot!: Snapshot;
 
   constructor() {
-    for (const family of FAMILIES) {
-      const { name, type, help } = family;
-      const values = (): object[] =>
-        family.samples(this.snapshot).map(({ suffix = '', ...sample }) => ({ ...sample, metricName: name + suffix }));
-      // The registry needs only `get` of a metric, and prom-client's own Histogram cannot be set from counts.
-      this.registry.registerMetric({ name, get: () => ({ name, type, help, values: values() }) } as unknown as Metric);
-    }
     collectDefaultMetrics({ register: this.registry, eventLoopMonitoringPrecision: 50 });
     // These are gauges with a counter's name, which promtool rejects; the same figures stand without the suffix.
     for (const kind of ['handles', 'requests', 'resources'])
@@ -168,8 +160,15 @@ export class Metrics {
     return this.registry.contentType;
   }
 
+  /** prom-client's own Histogram cannot be set from counts, but its aggregator takes any metric as plain values. */
   render(snapshot: Snapshot): Promise<string> {
-    this.snapshot = snapshot;
-    return this.registry.metrics();
+    const families = FAMILIES.map((family) => {
+      const { name, type, help } = family;
+      const values = family
+        .samples(snapshot)
+        .map(({ suffix = '', ...sample }) => ({ ...sample, metricName: name + suffix }));
+      return { name, type, help, values, aggregator: 'first' };
+    });
+    return Registry.merge([AggregatorRegistry.aggregate([families]), this.registry]).metrics();
   }
 }

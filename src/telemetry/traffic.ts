@@ -1,8 +1,9 @@
 import { STATUS_CODES } from 'node:http';
 import type { Clock } from '../util/time/clock.js';
 import type { Config } from '../config/model.js';
-import { DECISIONS } from '../engine/request-context.js';
-import type { RequestRecord } from './record.js';
+import { DECISIONS, type RequestRecord } from '../engine/record.js';
+import { clientKey } from '../keys/sources.js';
+import { effectOf } from '../limits/verdicts.js';
 import { RefusedKeys } from './refused-keys.js';
 import {
   BOUNDS,
@@ -32,27 +33,27 @@ export class TrafficCounter {
 
   constructor(private readonly clock: Clock) {}
 
-  count({ context, status, duration, upstreamTime, code }: RequestRecord): void {
-    const { route, decision } = context;
+  count({ outcome, status, duration, upstreamTime }: RequestRecord): void {
+    const { request, route, decision, problem, charges, waited } = outcome;
     const counts = entry(this.routes, route?.name ?? NO_ROUTE, newRoute);
-    increment(counts.outcomes, DECISIONS.indexOf(decision!) * 1000 + status);
-    if (code) increment(counts.problems, code);
+    increment(counts.outcomes, DECISIONS.indexOf(decision) * 1000 + status);
+    if (problem) increment(counts.problems, problem.code);
     observe(counts.duration, duration);
 
     if (route && upstreamTime !== undefined) {
       const upstream = entry(this.upstreams, route.upstream.name, newUpstream);
       observe(upstream.duration, upstreamTime);
-      observe(upstream.wait, context.waited);
+      observe(upstream.wait, waited);
     }
-    if (decision === 'shed' && context.ticket) {
-      entry(this.upstreams, route!.upstream.name, newUpstream).refusedKeys.add(context.client, this.clock.now());
+    if (route && problem?.isFromQueue) {
+      entry(this.upstreams, route.upstream.name, newUpstream).refusedKeys.add(clientKey(request), this.clock.now());
     }
-    for (const { limit, key, fits, wait, isUnknown } of context.charges) {
-      if (isUnknown || (limit.dry_run && decision === 'limited')) continue;
-      if (fits && (wait === 0 || decision === 'limited' || limit.dry_run)) continue;
-      const counts = entry(this.limits, limit.name, newLimit);
-      counts[fits ? 'delayed' : limit.dry_run ? 'wouldRefuse' : 'refused']++;
-      if (!fits) counts.refusedKeys.add(key, this.clock.now());
+    for (const charge of charges) {
+      const effect = effectOf(charge, decision === 'limited');
+      if (!effect || effect === 'wouldDelay') continue;
+      const counts = entry(this.limits, charge.limit.name, newLimit);
+      counts[effect]++;
+      if (effect !== 'delayed') counts.refusedKeys.add(charge.key, this.clock.now());
     }
   }
 

@@ -1,15 +1,12 @@
 import { HeaderNames, HOP_BY_HOP, removeHeaders, type RawHeaders } from '../http/headers.js';
-import { applyEdits } from '../engine/filters/header-edits.js';
-import type { RequestContext } from '../engine/request-context.js';
 import { cleanForwardingHeaders } from '../http/forwarding.js';
-import type { Routed } from '../keys/keys.js';
+import type { Request } from '../routing/request.js';
 
 /** Weir answers Expect itself, sets Host and X-Request-Id, and cannot pass on trailers. */
 const NOT_FORWARDED = new HeaderNames([...HOP_BY_HOP, 'expect', 'host', 'trailer', 'x-request-id']);
 
 /** The headers for the upstream. The first is Host, whose value is left for each target to fill in. */
-export function headersForUpstream(context: RequestContext, requestId: string, via: string): RawHeaders {
-  const { request } = context;
+export function headersForUpstream(request: Request, requestId: string, via: string): RawHeaders {
   const headers = ['Host', ''];
   let connection = '';
   for (let i = 0; i < request.headers.length; i += 2) {
@@ -22,7 +19,6 @@ export function headersForUpstream(context: RequestContext, requestId: string, v
   removeNamedIn(connection, headers);
   cleanForwardingHeaders(headers, request);
   headers.push('X-Request-Id', requestId, 'Via', via);
-  applyEdits(headers, context.route!.request_headers, context as Routed);
   return headers;
 }
 

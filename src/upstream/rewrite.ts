@@ -1,19 +1,19 @@
 import { isNamed, type RawHeaders } from '../http/headers.js';
 import { endOfSegments, joinPaths } from '../http/paths.js';
 import type { TargetAddress } from '../config/schema/upstreams.js';
-import type { Routed } from '../keys/keys.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
 
 /** Maps a client's URL to the upstream's, and the upstream's redirects back. */
 
-function matchedPrefix({ request, match }: Routed): string {
+function matchedPrefix({ request, match }: RoutedRequest): string {
   if (match.route.replace_prefix === undefined) return '';
   return request.wirePath.slice(0, endOfSegments(request.wirePath, match.pattern.steps.length));
 }
 
 /** The request target that `target` gets. */
-export function pathForUpstream(routed: Routed, target: TargetAddress): string {
+export function pathForUpstream(routed: RoutedRequest, target: TargetAddress): string {
   const { wirePath, search } = routed.request;
-  const { replace_prefix } = routed.match.route;
+  const { replace_prefix } = routed.route;
   const path = replace_prefix ? joinPaths(replace_prefix, wirePath.slice(matchedPrefix(routed).length)) : wirePath;
   return target.basePath + path + search;
 }
@@ -27,7 +27,7 @@ export interface Sent {
   authority: string | undefined;
 }
 
-export function mapLocations(headers: RawHeaders, routed: Routed, sent: Sent): void {
+export function mapLocations(headers: RawHeaders, routed: RoutedRequest, sent: Sent): void {
   for (let i = 0; i < headers.length; i += 2) {
     if (isNamed(headers[i]!, 'location') || isNamed(headers[i]!, 'content-location')) {
       headers[i + 1] = mapLocation(headers[i + 1]!, routed, sent);
@@ -35,7 +35,7 @@ export function mapLocations(headers: RawHeaders, routed: Routed, sent: Sent): v
   }
 }
 
-function mapLocation(location: string, routed: Routed, sent: Sent): string {
+function mapLocation(location: string, routed: RoutedRequest, sent: Sent): string {
   const [, written, authority, rest = ''] = /^(?:(https?):)?\/\/([^/?#]*)(.*)$/is.exec(location) ?? [];
   if (authority === undefined) return location.startsWith('/') ? mapPath(location, routed, sent.target) : location;
 
@@ -43,7 +43,7 @@ function mapLocation(location: string, routed: Routed, sent: Sent): string {
   const scheme = written?.toLowerCase() ?? ownScheme;
   const bare = (name: string): string => name.toLowerCase().replace(scheme === 'http' ? /:80$/ : /:443$/, '');
   const isPublic = bare(authority) === bare(sent.authority ?? '');
-  const ownNames = [sent.host, ...routed.match.route.upstream.url.map((target) => target.authority)];
+  const ownNames = [sent.host, ...routed.route.upstream.url.map((target) => target.authority)];
   // Servers often join the name that they were asked by to the port that they listen on.
   if ('port' in sent.target.socket) ownNames.push(`${sent.host.replace(/:\d+$/, '')}:${sent.target.socket.port}`);
   if (!isPublic && !ownNames.some((name) => bare(name) === bare(authority))) return location;
@@ -55,8 +55,8 @@ function mapLocation(location: string, routed: Routed, sent: Sent): string {
   return `${wantsTls ? 'https' : sent.scheme}://${sent.authority}${path}`;
 }
 
-function mapPath(path: string, routed: Routed, target: TargetAddress): string {
-  const prefix = target.basePath + (routed.match.route.replace_prefix ?? '').replace(/\/$/, '');
+function mapPath(path: string, routed: RoutedRequest, target: TargetAddress): string {
+  const prefix = target.basePath + (routed.route.replace_prefix ?? '').replace(/\/$/, '');
   const rest = path.slice(prefix.length);
   if (!path.startsWith(prefix) || !/^($|[/?#;])/.test(rest)) return path;
   const mapped = matchedPrefix(routed) + rest;

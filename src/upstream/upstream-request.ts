@@ -1,21 +1,23 @@
 import type { Duplex, Readable } from 'node:stream';
-import type { Clock } from '../util/time/clock.js';
-import { messageOf } from '../util/errors.js';
 import type { RawHeaders } from '../http/headers.js';
 import { PROBLEMS, type ProblemCode } from '../http/problems.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
+import { messageOf } from '../util/errors.js';
+import { guard, type Guarded } from '../util/guard.js';
+import type { Clock } from '../util/time/clock.js';
 import { formatDuration } from '../util/units.js';
-import type { Route } from '../config/model.js';
-import type { RequestContext } from '../engine/request-context.js';
-import type { Routed } from '../keys/keys.js';
-import { Attempts, type AttemptHooks } from './retries.js';
-import { signsInConnection, type BoundConnections } from './targets/bound-connections.js';
-import { MalformedReply, type Connection, type Receiver } from './transport/connection.js';
-import type { Pool } from './targets/pool.js';
-import { ReplyHead } from './reply-headers.js';
+import type { Permit, PermitWaiter } from './permit.js';
+import { isIdempotent, Retries } from './retries.js';
 import { pathForUpstream } from './rewrite.js';
+import { signsInConnection, type BoundConnections, type ClientSession } from './targets/bound-connections.js';
+import type { Pool } from './targets/pool.js';
 import type { Target } from './targets/target.js';
+import { MalformedReply, type Connection, type Receiver } from './transport/connection.js';
+import { ConnectTimeout, isOwnShortage } from './transport/dialer.js';
+import type { Purpose } from './transport/transport.js';
+import { UpstreamReply } from './upstream-reply.js';
 
-/** A request's body, as the server offers it. */
+/** A request's body, as the client's side offers it. */
 export interface BodySource {
   /** Whether it is all in memory, and so can be sent more than once. */
   readonly isWhole: boolean;
@@ -23,219 +25,352 @@ export interface BodySource {
   readonly awaitsClient: boolean;
   /** Whether the client has yet to send some of it. */
   readonly isIncomplete: boolean;
-  open(): Buffer | Readable | null;
+  open(): Buffer | Readable;
   release(): void;
 }
 
 /** Where the reply goes. After `failed` or `ended`, or once the client has left, it hears nothing more. */
-export interface ReplySink {
-  head(head: ReplyHead, target: Target): void;
-  /** Returning false pauses the reply until the call's `resume`. */
+export interface ReplyListener extends Guarded {
+  head(reply: UpstreamReply, target: Target): void;
+  /** In place of `head`. Returns the client's end of the WebSocket. */
+  upgraded(reply: UpstreamReply, target: Target): Duplex | undefined;
+  /** Returning false pauses the reply until `resume`. */
   data(chunk: Buffer): boolean;
   ended(trailers: RawHeaders): void;
   failed(code: ProblemCode, cause: string): void;
 }
 
 export interface UpstreamOptions {
+  routed: RoutedRequest;
+  permit: Permit;
+  pool: Pool;
+  purpose: Purpose;
+  /** The first is Host, whose value is filled in for each target. */
   headers: RawHeaders;
   body: BodySource | undefined;
-  /** Those of the client's connection. */
+  session: ClientSession;
   bound: BoundConnections;
-  tunnel: Duplex | undefined;
+  clock: Clock;
 }
+
+/** One try, on one connection. */
+interface Attempt {
+  target: Target;
+  connection: Connection;
+  isReused: boolean;
+}
+
+type State =
+  | { phase: 'new' | 'finished' }
+  | { phase: 'connecting'; target: Target; cancel: () => void }
+  /** It waits for leave to be sent again, after failing for this cause. */
+  | { phase: 'retrying'; cause: string }
+  /** `pacing`: it waits for its moment. `writing`: it is with the transport, which has written nothing yet. */
+  | { phase: 'pacing' | 'writing' | 'sent'; attempt: Attempt }
+  | { phase: 'receiving' | 'paused'; attempt: Attempt; reply: UpstreamReply }
+  /** Nobody waits for the reply, because the client has left or has had a 504. It keeps its slot while the upstream works. */
+  | { phase: 'abandoned' | 'expired'; attempt: Attempt }
+  /** The reply is whole, and the connection is about to be free. */
+  | { phase: 'ended'; attempt: Attempt };
 
 /**
  * The upstream's side of one request, from the first connect until the upstream is finished with it.
  * That may be well after the client is: a server does not stop working because nobody waits for the result.
  */
-export class UpstreamRequest implements Receiver, AttemptHooks {
-  /** From sending to the end of the reply; undefined if nothing was sent. */
+export class UpstreamRequest implements Receiver, PermitWaiter {
+  /** The one being tried, or last tried. */
+  target: Target | undefined;
+  /** The time that upstreams have had it while its client waited, over all tries; undefined if it was never sent. */
   duration: number | undefined;
-  private readonly attempts: Attempts;
-  private readonly route: Route;
-  private connection: Connection | undefined;
-  private reply: ReplyHead | undefined;
-  private isSent = false;
-  private firstSentAt: number | undefined;
-  private lastSentAt = 0;
-  private isPaused = false;
-  private isFinished = false;
-  private hasTimedOut = false;
+  private state: State = { phase: 'new' };
+  private retries: Retries | undefined;
+  /** When this try's first bytes were written, and its latest. */
+  private sentAt = 0;
+  private progressedAt = 0;
 
   constructor(
-    private readonly context: RequestContext,
-    private readonly pool: Pool,
-    private readonly order: UpstreamOptions,
-    private sink: ReplySink | undefined,
-    private readonly clock: Clock,
-  ) {
-    this.route = context.route!;
-    this.attempts = new Attempts(context, pool, order.tunnel !== undefined, this);
-  }
-
-  get target(): Target | undefined {
-    return this.attempts.target;
-  }
-
-  /** Whether a slot is kept for this request, so that giving up on it early would let one too many in. */
-  private get holdsSlot(): boolean {
-    return this.route.upstream.protect?.concurrency !== undefined;
-  }
-
-  private get isStream(): boolean {
-    return this.reply?.isStream ?? false;
-  }
+    private readonly options: UpstreamOptions,
+    private readonly listener: ReplyListener,
+  ) {}
 
   start(): void {
-    const { order, pool, context } = this;
-    this.attempts.start(order.bound.take(pool, context.request.address.text));
+    const { pool, permit, purpose, bound, session, routed } = this.options;
+    const binding = bound.take(session, pool, routed.request.address.text);
+    if (binding && purpose === 'request') return this.try(binding.target, binding.connection);
+    binding?.connection.close();
+    const target = pool.find(permit.probeTarget) ?? pool.pick();
+    if (!target) return this.fail('upstream_down', 'no target is up');
+    pool.retryBudget.earn();
+    this.try(target, purpose === 'request' ? target.takeIdle() : undefined);
   }
 
-  connected(connection: Connection, target: Target): void {
-    const { headers, body, tunnel } = this.order;
-    this.connection = connection;
-    this.isSent = false;
-    connection.isBound ||= signsInConnection(headers);
-    headers[1] = target.hostFor(this.context.request.authority);
-    const path = pathForUpstream(this.context as Routed, target.address);
-    connection.send({ method: this.context.request.method, path, headers, body: body?.open() ?? null, tunnel }, this);
-  }
-
-  sending(): void {
-    this.isSent = true;
-    this.progressed();
-    this.firstSentAt ??= this.lastSentAt;
-    this.context.gate?.sendPacer.pacer.sentLate(this.route.cost, this.lastSentAt);
-  }
-
-  progressed(): void {
-    if (this.isStream || this.isPaused || !this.sink) return;
-    this.lastSentAt = this.clock.now();
-    this.connection!.deadline.set(this.lastSentAt + this.route.timeout[this.reply ? 'read' : 'response']);
-  }
-
-  head(status: number, reason: string, headers: RawHeaders): void {
-    const target = this.target!;
-    const reply = (this.reply = new ReplyHead(status, reason, headers));
-    if (reply.bindsConnection) this.connection!.isBound = true;
-    target.health.replied(status);
-    if (!this.hasTimedOut) this.context.upstreamReplied(target.address.url, status, reply.headers);
-    if (!this.sink) return this.drainOrClose();
-    if (reply.unknownCoding) return this.failed(new Error(`unsupported transfer coding "${reply.unknownCoding}"`));
-
-    this.expectData();
-    this.sink.head(reply, target);
-    if (status === 101) headers.splice(0, Infinity, ...reply.headers);
-    if (this.isStream && !this.route.upstream.protect?.hold_streams) this.context.releaseSlot();
-  }
-
-  data(chunk: Buffer): boolean {
-    if (!this.sink) return true;
-    const wantsMore = this.sink.data(chunk);
-    this.isPaused = !wantsMore;
-    if (!wantsMore) this.connection?.deadline.suspend();
-    else if (chunk.length !== this.reply!.length) this.expectData();
-    return wantsMore;
-  }
-
+  /** The client can take more. */
   resume(): void {
-    this.isPaused = false;
-    this.expectData();
-    this.connection?.resume();
-  }
-
-  ended(trailers: RawHeaders): void {
-    const connection = this.connection!;
-    this.connection = undefined;
-    this.detach()?.ended(trailers);
-    // The next in the queue needs this connection, but whether it stays open is known only once the parser returns.
-    if (this.context.gate?.waiting) process.nextTick(() => this.complete(connection));
-    else this.complete(connection);
-  }
-
-  failed(error: Error): void {
-    const hint = error instanceof MalformedReply ? '; lenient: true on the upstream accepts some such replies' : '';
-    const cause = messageOf(error) + hint;
-    const canRepeat = !this.reply && this.sink !== undefined && !hint;
-    this.connection?.close();
-    this.connection = undefined;
-    if (canRepeat) this.attempts.retry(cause, this.isSent, this.order.body?.isWhole ?? true);
-    else this.gaveUp('upstream_failed', cause);
-  }
-
-  gaveUp(code: ProblemCode, cause: string): void {
-    this.reportFailure(code, cause);
-    this.finish();
-  }
-
-  timedOut(): void {
-    const { body } = this.order;
-    const { response, read } = this.route.timeout;
-    if (!this.sink) return this.finish();
-    if (body?.awaitsClient) return this.progressed();
-    if (this.reply) return this.gaveUp('upstream_failed', `no data within ${formatDuration(read)} (timeout.read)`);
-
-    const cause = `no reply within ${formatDuration(response)} (timeout.response)`;
-    this.attempts.blame(cause);
-    this.reportFailure('upstream_timeout', cause);
-    this.hasTimedOut = true;
-    this.drainOrClose();
+    const { state } = this;
+    if (state.phase !== 'paused') return;
+    state.phase = 'receiving';
+    this.expectData(state.attempt, state.reply);
+    state.attempt.connection.resume();
   }
 
   /** The client will take no more of the reply. */
   clientLeft(): void {
-    if (this.detach()) this.drainOrClose();
+    const { phase } = this.state;
+    if (phase !== 'ended' && phase !== 'abandoned' && phase !== 'expired') this.drainOrFinish('abandoned');
   }
 
   /** Stops at once, whatever the upstream is doing. */
-  abort(): void {
-    if (this.detach() || this.connection) this.finish();
-  }
-
-  private expectData(): void {
-    if (!this.sink) return;
-    if (this.isStream) this.connection?.deadline.suspend();
-    else this.connection?.deadline.set(this.clock.now() + this.route.timeout.read);
-  }
-
-  /** With nobody waiting, keeps the slot while the upstream may be working towards an end, and otherwise hangs up. */
-  private drainOrClose(): void {
-    const { reply, connection } = this;
-    const { protect } = this.route.upstream;
-    const hasEnd = reply ? (reply.length ?? Infinity) <= (protect?.body_buffer ?? 0) : !this.order.body?.isIncomplete;
-    if (!connection || !this.isSent || !this.holdsSlot || !hasEnd) return this.finish();
-    connection.deadline.set(this.lastSentAt + 2 * this.route.timeout.response);
-    if (reply) process.nextTick(() => this.connection?.resume());
-  }
-
-  private reportFailure(code: ProblemCode, cause: string): void {
-    if (!this.reply && !this.hasTimedOut)
-      this.context.upstreamFailed(PROBLEMS[code][0], this.firstSentAt !== undefined);
-    this.detach()?.failed(code, cause);
-  }
-
-  private detach(): ReplySink | undefined {
-    const { sink } = this;
-    this.sink = undefined;
-    if (sink && this.firstSentAt !== undefined) this.duration = this.clock.now() - this.firstSentAt;
-    return sink;
-  }
-
-  private complete(connection: Connection): void {
-    const { order, pool, context } = this;
-    const target = this.target!;
-    if (connection.isBound) order.bound.keep(pool, { target, connection, client: context.request.address.text });
-    else target.putBack(connection);
+  cancel(): void {
+    this.stopTiming();
     this.finish();
   }
 
+  crash(error: unknown): void {
+    this.listener.crash(error);
+  }
+
+  private try(target: Target, idle: Connection | undefined): void {
+    const { routed, purpose } = this.options;
+    this.target = target;
+    target.inProgress++;
+    if (idle) return this.pace({ target, connection: idle, isReused: true });
+    const cancel = target.connect(purpose, routed.route.timeout.connect, (result) =>
+      guard(this, () =>
+        result instanceof Error
+          ? this.connectFailed(target, result)
+          : this.pace({ target, connection: result, isReused: false }),
+      ),
+    );
+    this.state = { phase: 'connecting', target, cancel };
+  }
+
+  private connectFailed(target: Target, error: Error): void {
+    const cause = `cannot connect to ${target.address.url}: ${messageOf(error)}`;
+    if (isOwnShortage(error)) return this.fail('too_many_connections', cause);
+    target.health.failed(cause, false);
+    if (this.mayRetry(target, false)) this.tryNext(cause);
+    else this.fail(error instanceof ConnectTimeout ? 'upstream_timeout' : 'upstream_unreachable', cause);
+  }
+
+  private pace(attempt: Attempt): void {
+    this.state = { phase: 'pacing', attempt };
+    this.options.permit.awaitPace(this);
+  }
+
+  proceed(): void {
+    const { state } = this;
+    if (state.phase === 'retrying') return this.tryNext(state.cause);
+    if (state.phase !== 'pacing') return;
+    const { routed, headers, body } = this.options;
+    const { connection, target } = state.attempt;
+    state.phase = 'writing';
+    connection.isBound ||= signsInConnection(headers);
+    headers[1] = target.hostFor(routed.request.authority);
+    const path = pathForUpstream(routed, target.address);
+    connection.send({ method: routed.request.method, path, headers, body: body?.open() ?? null }, this);
+  }
+
+  giveUp(code: ProblemCode): void {
+    if (this.state.phase === 'retrying')
+      this.fail('upstream_failed', `${this.state.cause}, and a retry could not start in time`);
+    else this.fail(code, "the upstream's pace left no room for it in time");
+  }
+
+  sending(): void {
+    const { state } = this;
+    if (state.phase !== 'writing') return;
+    state.phase = 'sent';
+    this.duration ??= 0;
+    this.progressed();
+    this.sentAt = this.progressedAt;
+    this.options.permit.sending(this.sentAt);
+  }
+
+  /** `timeout.response` covers all tries together. */
+  progressed(): void {
+    const { state, duration = 0 } = this;
+    if (state.phase === 'receiving') return this.expectData(state.attempt, state.reply);
+    if (state.phase !== 'sent') return;
+    this.progressedAt = this.options.clock.now();
+    state.attempt.connection.deadline.set(this.progressedAt + this.options.routed.route.timeout.response - duration);
+  }
+
+  head(status: number, reason: string, headers: RawHeaders): void {
+    const reply = new UpstreamReply(status, reason, headers);
+    const target = this.accept(reply);
+    if (target) this.listener.head(reply, target);
+  }
+
+  upgraded(headers: RawHeaders): Duplex | undefined {
+    const reply = new UpstreamReply(101, 'Switching Protocols', headers);
+    const target = this.accept(reply);
+    return target && this.listener.upgraded(reply, target);
+  }
+
+  /** Takes note of a reply's head. Returns its target if the reply is to be passed on. */
+  private accept(reply: UpstreamReply): Target | undefined {
+    const { state } = this;
+    if (!('attempt' in state)) return undefined;
+    const { attempt } = state;
+    const { target, connection } = attempt;
+    const { permit, routed } = this.options;
+    if (reply.bindsConnection) connection.isBound = true;
+    target.health.replied(reply.status);
+    if (state.phase !== 'expired') permit.replied(target.address.url, reply.status, reply.headers);
+    if (state.phase !== 'sent') return void (this.isShort(reply) || this.finish());
+
+    this.state = { phase: 'receiving', attempt, reply };
+    if (reply.isStream) target.streams++;
+    if (reply.unknownCoding)
+      return void this.fail('upstream_failed', `unsupported transfer coding "${reply.unknownCoding}"`);
+    this.expectData(attempt, reply);
+    if (reply.isStream && !routed.route.upstream.protect?.hold_streams) permit.releaseSlot();
+    return target;
+  }
+
+  data(chunk: Buffer): boolean {
+    const { state } = this;
+    if (state.phase !== 'receiving' && state.phase !== 'paused') return true;
+    if (this.listener.data(chunk)) {
+      if (chunk.length !== state.reply.length && this.state === state) this.expectData(state.attempt, state.reply);
+      return true;
+    }
+    state.phase = 'paused';
+    state.attempt.connection.deadline.suspend();
+    return false;
+  }
+
+  ended(trailers: RawHeaders): void {
+    const { state } = this;
+    if (!('attempt' in state)) return;
+    const isAwaited = 'reply' in state;
+    this.stopTiming();
+    if (isAwaited && state.reply.isStream) state.attempt.target.streams--;
+    this.state = { phase: 'ended', attempt: state.attempt };
+    if (isAwaited) this.listener.ended(trailers);
+  }
+
+  released(): void {
+    if (this.state.phase !== 'ended') return;
+    const { target, connection } = this.state.attempt;
+    const { bound, session, pool, routed } = this.options;
+    target.inProgress--;
+    this.state = { phase: 'new' };
+    if (connection.isBound) bound.keep(session, pool, { target, connection, client: routed.request.address.text });
+    else target.putBack(connection, this.progressedAt);
+    this.finish();
+  }
+
+  failed(error: Error): void {
+    const { state } = this;
+    if (state.phase === 'abandoned') this.options.permit.failed(502, true);
+    if (state.phase === 'abandoned' || state.phase === 'expired') return this.finish();
+    if (error instanceof MalformedReply) {
+      return this.fail('upstream_failed', `${error.message}; lenient: true on the upstream accepts some such replies`);
+    }
+    if (state.phase === 'writing' || state.phase === 'sent')
+      this.retry(state.attempt, state.phase === 'sent', messageOf(error));
+    else this.fail('upstream_failed', messageOf(error));
+  }
+
+  timedOut(): void {
+    const { state } = this;
+    const { body, routed, permit } = this.options;
+    const { response, read } = routed.route.timeout;
+    if (state.phase === 'abandoned' || state.phase === 'expired') return this.finish();
+    if (body?.awaitsClient) return this.progressed();
+    if (state.phase !== 'sent')
+      return this.fail('upstream_failed', `no data within ${formatDuration(read)} (timeout.read)`);
+
+    const cause = `no reply within ${formatDuration(response)} (timeout.response)`;
+    state.attempt.target.health.failed(cause, true);
+    permit.failed(504, true);
+    this.drainOrFinish('expired');
+    this.listener.failed('upstream_timeout', cause);
+  }
+
+  /** After a connection broke before any reply. */
+  private retry({ target, isReused }: Attempt, wasSent: boolean, cause: string): void {
+    const { routed, body, permit } = this.options;
+    this.stopTiming();
+    this.leaveTarget({ phase: 'retrying', cause });
+    // A kept-alive connection that had closed unnoticed is nobody's failure.
+    if (isReused && !wasSent) return this.try(target, undefined);
+    if (!isReused) target.health.failed(cause, true);
+    const isSafe = !wasSent || ((body?.isWhole ?? true) && isIdempotent(routed.request.method));
+    if (!isSafe || !this.mayRetry(target, wasSent)) this.fail('upstream_failed', cause);
+    else if (wasSent) permit.awaitRetry(this);
+    else this.tryNext(cause);
+  }
+
+  private mayRetry(target: Target, wasSent: boolean): boolean {
+    return (this.retries ??= new Retries(this.options.pool)).allow(target, wasSent);
+  }
+
+  private tryNext(cause: string): void {
+    const { pool, permit } = this.options;
+    // A probe that has failed is not repeated, but a retry's own permit may make it one.
+    const probed = pool.find(permit.probeTarget);
+    const target = (probed !== this.target && probed) || this.retries?.pick() || probed;
+    this.leaveTarget({ phase: 'retrying', cause });
+    if (target) this.try(target, undefined);
+    else this.fail('upstream_failed', cause);
+  }
+
+  private expectData({ connection }: Attempt, reply: UpstreamReply): void {
+    if (reply.isStream) return connection.deadline.suspend();
+    this.progressedAt = this.options.clock.now();
+    connection.deadline.set(this.progressedAt + this.options.routed.route.timeout.read);
+  }
+
+  /** Whether a reply that nobody waits for is worth reading to its end. */
+  private isShort({ length = Infinity, isStream }: UpstreamReply): boolean {
+    return !isStream && length <= (this.options.routed.route.upstream.protect?.body_buffer ?? 0);
+  }
+
+  /** With nobody waiting, keeps the slot while the upstream may be working towards an end, and otherwise hangs up. */
+  private drainOrFinish(phase: 'abandoned' | 'expired'): void {
+    const { state } = this;
+    const { permit, body, routed } = this.options;
+    this.stopTiming();
+    const hasEnd = 'reply' in state ? this.isShort(state.reply) : state.phase === 'sent' && !body?.isIncomplete;
+    if (!hasEnd || !permit.holdsSlot || !('attempt' in state)) return this.finish();
+    const { connection } = state.attempt;
+    this.state = { phase, attempt: state.attempt };
+    connection.deadline.set(this.progressedAt + 2 * routed.route.timeout.response);
+    if (state.phase === 'paused') connection.resume();
+  }
+
+  private fail(code: ProblemCode, cause: string): void {
+    if (!('reply' in this.state)) this.options.permit.failed(PROBLEMS[code][0], this.duration !== undefined);
+    this.cancel();
+    this.listener.failed(code, cause);
+  }
+
+  private stopTiming(): void {
+    if (this.sentAt === 0) return;
+    this.duration = (this.duration ?? 0) + this.options.clock.now() - this.sentAt;
+    this.sentAt = 0;
+  }
+
+  /** Gives up whatever it has at its target, and moves to `next`. */
+  private leaveTarget(next: State): void {
+    const { state } = this;
+    this.state = next;
+    if (state.phase === 'connecting') {
+      state.target.inProgress--;
+      state.cancel();
+    } else if ('attempt' in state) {
+      state.attempt.target.inProgress--;
+      if ('reply' in state && state.reply.isStream) state.attempt.target.streams--;
+      state.attempt.connection.close();
+    }
+  }
+
   private finish(): void {
-    if (this.isFinished) return;
-    this.isFinished = true;
-    this.connection?.close();
-    this.connection = undefined;
-    this.attempts.stop();
-    this.order.body?.release();
-    this.context.upstreamFinished(this.firstSentAt !== undefined);
+    if (this.state.phase === 'finished') return;
+    this.leaveTarget({ phase: 'finished' });
+    this.options.body?.release();
+    this.options.permit.release(this.duration !== undefined);
   }
 }

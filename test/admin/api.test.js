@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import t from 'tap';
 import { stringify } from 'yaml';
-import { guard } from '#weir/admin/guard';
+import { checkAccess } from '#weir/admin/access';
 import { TopKeys } from '#weir/util/collections/top-keys';
 import { FAMILIES } from '#weir/telemetry/metrics';
 import { needs } from '../support/programs.js';
@@ -86,7 +86,7 @@ t.test('the config is shown without its secrets', async (t) => {
 t.test('who may use the port', async (t) => {
   const verdict = (door, headers, isPublic = false) => {
     try {
-      return guard({ host: 'localhost:9901', ...headers }, isPublic, door) ?? 200;
+      return checkAccess({ host: 'localhost:9901', ...headers }, isPublic, door) ?? 200;
     } catch ({ status }) {
       return status;
     }

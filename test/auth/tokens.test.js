@@ -21,7 +21,7 @@ function verifying(jwt, route = { auth: 'required' }) {
   const begin = (token) => simulation.send({ headers: { Authorization: `bearer ${token}` } });
   const present = async (token) => {
     const request = begin(await token);
-    await until(() => request.context.decision);
+    await until(() => request.context.phase !== 'authenticating');
     return request.code ?? request.context.request.identity;
   };
   return { simulation, settings, begin, present };
@@ -56,7 +56,7 @@ t.test('the cause of a failure is kept for the log', async (t) => {
   const { simulation, present } = verifying({ secret: SECRET, audience: 'api' });
   for (const claims of [{ sub: 'a', aud: 'other' }, { aud: 'api' }]) await present(sign(claims));
   t.match(
-    simulation.requests.map(({ context }) => context.authFailure.reason),
+    simulation.requests.map(({ context }) => context.outcome.authFailure),
     [/"aud"/, /no sub claim/],
   );
 });
@@ -67,7 +67,7 @@ t.test('a known token is not verified again, and is never accepted past its expi
   await present(token);
   simulation.advance(59_999);
   simulation.reload(settings);
-  t.equal(begin(token).context.decision, 'forwarded', 'at once, even after a reload');
+  t.equal(begin(token).context.outcome.decision, 'forwarded', 'at once, even after a reload');
   simulation.advance(1);
   t.equal(await present(token), 'unauthorized');
   const lasting = await sign({ sub: 'a' });

@@ -1,10 +1,10 @@
 import t from 'tap';
 import { formatPath } from '#weir/config/diagnostics/diagnostics';
-import { warningsOf } from '#weir/config/diagnostics/warnings';
+import { findWarnings } from '#weir/engine/warnings';
 import { configOf, errorsOf, UPSTREAM } from '../support/config.js';
 
 const warnings = (settings) =>
-  warningsOf(configOf(settings)).map(({ path, message }) => `${formatPath(path)}: ${message}`);
+  findWarnings(configOf(settings)).map(({ path, message }) => `${formatPath(path)}: ${message}`);
 
 t.test('an unreachable route', async (t) => {
   const unreachable = (...routes) =>

@@ -58,7 +58,7 @@ t.test('health checks neither crowd out nor overrule traffic that succeeds', asy
 t.test('bounds follow from the limit on open files', async (t) => {
   for (const workers of [1, 2]) {
     const gateway = await proxyTo(t, (await service(t)).url, { workers }, { openFiles: 256 });
-    t.match(await gateway.event(/open files is 256/), { level: 'warn', connections: 80 });
+    t.match(await gateway.event(/open files is 256/), { level: 'warn', connections: 64 });
     const crowd = Array.from({ length: 600 }, () => rawClient(t, gateway.port, GET));
     await Promise.all(crowd.map(({ socket, closed }) => Promise.race([once(socket, 'data').catch(() => {}), closed])));
     t.equal((await gateway.send('/', { from: 2 })).status, 200);

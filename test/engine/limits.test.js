@@ -80,7 +80,7 @@ t.test('a leaky bucket', async (t) => {
     simulation.advance(5000);
     t.strictSame(sentTimes([first, a, b, c, d]), [0, 200, undefined, 600, 800]);
     t.same(statuses([refused, alsoRefused]), [429, 429]);
-    t.equal(simulation.engine.crowd.waiting, 0);
+    t.equal(simulation.engine.waiting, 0);
   });
 
   await t.test('gives back every turn when all leave', async (t) => {
@@ -166,5 +166,5 @@ t.test('closing refuses and refunds those whose turn would come too late', async
     requests.map(({ code }) => code ?? 'goes'),
     ['goes', 'goes', 'goes', 'shutting_down', 'shutting_down'],
   );
-  t.equal(simulation.send().context.charges[1].remaining, 7);
+  t.equal(simulation.send().context.outcome.charges[1].remaining, 7);
 });

@@ -78,7 +78,7 @@ t.test('a dry run counts as it would, and changes nothing for the client', async
   const requests = simulation.sendMany(3);
   simulation.advance(0);
   t.same(
-    requests.map(({ context }) => context.charges[0].fits),
+    requests.map(({ context }) => context.outcome.charges[0].fits),
     [true, true, false],
   );
   t.same([statuses(requests), sentTimes(requests), requests[2].headers], [[200, 200, 200], [0, 0, 0], {}]);

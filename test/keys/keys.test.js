@@ -7,7 +7,7 @@ function keyOf(key, request, settings = {}) {
     routes: [{ name: 'shop', path: '/:shop', limits: { rate: '1/s', key } }],
     ...settings,
   });
-  return simulation.send({ url: '/x', ...request }).context.charges[0].key;
+  return simulation.send({ url: '/x', ...request }).context.outcome.charges[0].key;
 }
 
 t.test("the client's address", async (t) => {

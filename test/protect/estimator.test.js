@@ -44,7 +44,7 @@ function run({
   simulation.stream(demand, seconds * 1000, { from: client(1) }, seed);
   for (let tick = 0; tick < seconds * 10; tick++) {
     simulation.advance(100);
-    trace.push({ limit: simulation.engine.gates.get('service').slots.limit, workers: workers(now()) });
+    trace.push({ limit: simulation.upstream.gate.slots.limit, workers: workers(now()) });
   }
   /** Useful work as a share of capacity, and the limit, between two times in seconds. */
   const during = (from, to = seconds) => {

@@ -26,7 +26,7 @@ t.test('whatever clients do, the upstream never gets more than it can take, and 
   const holds = ({ perSecond, ...protect }, steps) => {
     const settings = protecting({ ...protect, rate: `${perSecond}/s`, max_wait: '1s' }, byPriority);
     const simulation = new Simulation(settings, (request, reply) => simulation.clock.after(request.takes, reply));
-    const gate = simulation.engine.gates.get('service');
+    const gate = simulation.upstream.gate;
     for (const { gap, action, who, url, takes } of steps) {
       if (action === 'stall') simulation.clock.stall(gap);
       else simulation.advance(gap);
@@ -46,7 +46,7 @@ t.test('whatever clients do, the upstream never gets more than it can take, and 
     assert.ok(simulation.requests.every(({ status }) => status));
     assert.ok(simulation.sent.every(({ status, sentAt, finishedAt }) => status !== 499 || finishedAt >= sentAt));
     assert.deepEqual(
-      [gate.waiting, gate.slots.inUse, simulation.engine.crowd.waiting, simulation.clock.pendingTimers],
+      [gate.waiting, gate.slots.inUse, simulation.engine.waiting, simulation.clock.pendingTimers],
       [0, 0, 0, 0],
     );
   };
@@ -246,7 +246,7 @@ t.test("one client's transfers hold at most half the slots", async (t) => {
   await t.test('downloads beyond the half are cut, but only for someone who needs the slot', async (t) => {
     const simulation = new Simulation(protecting({ concurrency: 4 }), 5000);
     const downloads = simulation.sendMany(4, A);
-    for (const { context } of downloads) context.gate.beginDownload(context.ticket);
+    for (const { permit } of downloads) permit.beginDownload();
     const more = simulation.send(A);
     t.notOk(downloads.some(({ aborted }) => aborted));
     t.strictSame(sentTimes([...simulation.sendMany(3, B), more]), [0, 0, undefined, undefined]);
@@ -312,7 +312,8 @@ t.test('with one target paused and the other down, requests wait for the pause t
     routes: [{ upstream: 'service' }],
   };
   const busy = (_, reply) => simulation.clock.after(10, () => reply(503, ['Retry-After', '1']));
-  const simulation = new Simulation(settings, busy, { isTargetUp: (_, target) => target === UPSTREAM });
+  const simulation = new Simulation(settings, busy);
+  simulation.upstream.availability.setUp('http://down', false);
   const requests = simulation.sendMany(4);
   simulation.advance(5000);
   t.same(sentTimes(requests), [0, 10, 20, 1030]);

@@ -8,7 +8,7 @@ function matcher(routes, orders = [routes, routes.toReversed()]) {
   return (url, { host = 'other.test', headers, ...rest } = {}) => {
     const results = simulations.map((simulation) => {
       const { context, status } = simulation.send({ url, headers: { Host: host, ...headers }, ...rest });
-      return status ?? context.route.name;
+      return status ?? context.outcome.route.name;
     });
     return [...new Set(results)].join(' or ');
   };

@@ -1,7 +1,9 @@
 // The real engine on a virtual clock, with scripted clients and a scripted service.
+import assert from 'node:assert/strict';
 import { silentLog } from '#weir/util/log';
 import { VirtualClock } from '#weir/util/time/virtual-clock';
 import { Engine } from '#weir/engine/engine';
+import { RequestContext } from '#weir/engine/request-context';
 import { IpAddress } from '#weir/http/address';
 import { MemoryStore } from '#weir/stores/memory/store';
 import { configOf, UPSTREAM } from './config.js';
@@ -16,6 +18,9 @@ export const protecting = (protect, more = {}) => ({
 /** The address of the nth client. */
 export const client = (n) => `10.${(n >> 16) & 255}.${(n >> 8) & 255}.${n & 255}`;
 
+/** The engine survives a throw in a request, which must not hide one from a test. */
+const failingLog = { ...silentLog, error: ({ err }) => process.nextTick(() => assert.fail(err)) };
+
 export class Simulation {
   requests = [];
   /** In the order in which the service got them. */
@@ -27,12 +32,17 @@ export class Simulation {
   constructor(settings, service = 0, { clock = new VirtualClock(Date.UTC(2027, 0, 4)), ...surroundings } = {}) {
     this.clock = clock;
     this.store = new MemoryStore(clock);
-    this.engine = new Engine(configOf(settings), { clock, store: this.store, log: silentLog, ...surroundings });
+    this.engine = new Engine(configOf(settings), { clock, store: this.store, log: failingLog, ...surroundings });
     this.service = typeof service === 'number' ? (_, reply) => this.clock.after(service, reply) : service;
   }
 
   reload(settings) {
     this.engine.configure(configOf(settings));
+  }
+
+  /** The service behind the first upstream. */
+  get upstream() {
+    return this.engine.services.of(this.engine.compiled.config.upstreams[0]);
   }
 
   advance(duration) {
@@ -60,26 +70,30 @@ export class Simulation {
       peer: IpAddress.parse(from),
       scheme: 'http',
     };
-    const context = this.engine.context(head, {
-      gatherBody: () => !body,
-      inviteBody: () => (request.invited = true),
-      abort: () => {
+    const context = new RequestContext(this.engine, head, {
+      body: body && {
+        read: (_routed, _bytes, done) => {
+          Object.assign(request, { invited: true, bodyRead: done });
+          if (body === 'large') done(false);
+        },
+      },
+      cancel: () => {
         request.aborted = true;
-        request.reply();
+        request.reply?.();
       },
-      answer: (answer) => {
-        Object.assign(request, { body: answer.body, code: context.refusal?.code });
-        finish(answer.status, answer.headers);
+      reply: ({ status, headers, body }) => {
+        Object.assign(request, { body, code: context.outcome.problem?.code });
+        finish(status, headers);
       },
-      forward: () => {
-        request.sentAt = this.clock.now();
+      forward: (_, permit) => {
+        Object.assign(request, { permit, sentAt: this.clock.now() });
         this.sent.push(request);
         this.mostInService = Math.max(this.mostInService, ++this.inService);
         request.reply = (status = 200, replyHeaders = []) => {
           request.reply = () => {};
           this.inService--;
-          context.upstreamReplied(request.target ?? UPSTREAM, status, replyHeaders);
-          context.upstreamFinished();
+          permit.replied(request.target ?? UPSTREAM, status, replyHeaders);
+          permit.release(true);
           finish(status, replyHeaders);
         };
         this.service(request, (...reply) => request.reply(...reply));
@@ -88,7 +102,6 @@ export class Simulation {
     Object.assign(request, { context, leave: () => finish(499, []) });
     this.requests.push(request);
     context.start();
-    if (body === 'large') context.bodyGathered(false);
     return request;
   }
 

@@ -5,9 +5,13 @@ import { describeProtection, describeRule } from '../../config/describe.js';
 import type { Config } from '../../config/model.js';
 import type { Balance } from '../../engine/balances.js';
 import { Engine } from '../../engine/engine.js';
-import type { RequestContext } from '../../engine/request-context.js';
+import type { CompiledConfig } from '../../engine/compiled-config.js';
+import { GatedPermit } from '../../engine/permits.js';
+import { RequestContext } from '../../engine/request-context.js';
+import type { Permit } from '../../upstream/permit.js';
 import { LANES } from '../../protect/queue/fair-queue.js';
-import type { Routed } from '../../keys/keys.js';
+import { clientKey } from '../../keys/sources.js';
+import type { RoutedRequest } from '../../routing/routed-request.js';
 import type { RequestHead } from '../../routing/request.js';
 import { shadowedRoutes, type ShadowedRoute } from '../../routing/shadowed-routes.js';
 import { MemoryStore } from '../../stores/memory/store.js';
@@ -46,50 +50,50 @@ const EXEMPTIONS = {
 /** Puts one request through a fresh engine, and says what it did. */
 export async function explanationOf(config: Config, head: RequestHead): Promise<Explanation> {
   const engine = new Engine(config, { clock: systemClock, store: new MemoryStore(systemClock), log: silentLog });
-  let context!: RequestContext;
-  const status = await new Promise<number | undefined>((resolve) => {
-    const nothing = (): void => {};
-    const frontend = { gatherBody: () => true, inviteBody: nothing, abort: nothing, forward: () => resolve(undefined) };
-    context = engine.context(head, { ...frontend, answer: (answer) => resolve(answer.status) });
+  const [context, end] = await new Promise<[RequestContext, Permit | number]>((resolve) => {
+    const context: RequestContext = new RequestContext(engine, head, {
+      forward: (_, permit) => resolve([context, permit]),
+      reply: ({ status }) => resolve([context, status]),
+    });
     context.start();
   });
-  const { request, route, refusal, ticket } = context;
+  const { routed, compiled } = context;
+  const { request, route, problem, authFailure } = context.outcome;
+  const reachedLimits = typeof end !== 'number' || problem?.policies || problem?.code === 'unauthorized';
   const explanation: Explanation = {
     route: route?.name ?? null,
-    rivals: request.flaw ? [] : shadowedRoutes(config.routes, request, context.match),
+    rivals: request.flaw ? [] : shadowedRoutes(config.routes, request, routed?.match),
     client: {
-      key: context.client,
+      key: clientKey(request),
       ip: request.address.text,
       consumer: request.identity?.consumer,
       tier: request.identity?.tier,
-      doubt: context.authFailure?.reason,
+      doubt: authFailure,
     },
     cost: route?.cost,
-    limits: status && !refusal?.policies && refusal?.code !== 'unauthorized' ? [] : limitsOf(context),
+    limits: routed && reachedLimits ? limitsOf(routed, compiled) : [],
   };
-  if (status)
-    return {
-      ...explanation,
-      answer: { status, code: refusal?.code, detail: refusal ? PROBLEMS[refusal.code][1] : 'It is a CORS preflight.' },
-    };
-
-  const { name, url, protect } = route!.upstream;
-  const urls = url.map(
-    (target) =>
-      target.url.slice(0, target.url.length - target.basePath.length) + pathForUpstream(context as Routed, target),
-  );
-  const priority = Object.keys(LANES)[ticket?.lane ?? 0]!;
-  return {
-    ...explanation,
-    upstream: { name, urls },
-    queue: protect && { allows: describeProtection(protect, route!.max_wait), priority, shared_by: ticket!.flow },
-  };
+  if (typeof end !== 'number') return { ...explanation, ...(routed && wayOf(routed, end)) };
+  const detail = problem ? PROBLEMS[problem.code][1] : 'It is a CORS preflight.';
+  return { ...explanation, answer: { status: end, code: problem?.code, detail } };
 }
 
-function limitsOf(context: RequestContext): LimitExplanation[] {
-  return context.route!.limits.map((limit) => {
+/** Where a forwarded request goes, and through which queue. */
+function wayOf(routed: RoutedRequest, permit: Permit): Pick<Explanation, 'upstream' | 'queue'> {
+  const { name, url, protect } = routed.route.upstream;
+  const urls = url.map(
+    (target) => target.url.slice(0, target.url.length - target.basePath.length) + pathForUpstream(routed, target),
+  );
+  if (!protect || !(permit instanceof GatedPermit)) return { upstream: { name, urls } };
+  const { lane, flow } = permit.ticket;
+  const allows = describeProtection(protect, routed.route.max_wait);
+  return { upstream: { name, urls }, queue: { allows, priority: Object.keys(LANES)[lane] ?? '', shared_by: flow } };
+}
+
+function limitsOf(routed: RoutedRequest, { limitResolver }: CompiledConfig): LimitExplanation[] {
+  return routed.route.limits.map((limit) => {
     const { name, dry_run } = limit;
-    const charge = context.compiled.limitResolver.charge(limit, context as Routed, context.route!.cost);
+    const charge = limitResolver.charge(limit, routed, routed.route.cost);
     if (typeof charge === 'string') return { name, dry_run, exempt: EXEMPTIONS[charge] };
     return { name, dry_run, key: charge.key, allows: describeRule(charge.rule) };
   });

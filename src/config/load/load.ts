@@ -14,7 +14,6 @@ import { resolveConfig } from './resolve.js';
 import { fileSchema } from '../schema/file.js';
 import { limit } from '../schema/limits.js';
 import type { Environment } from './variables.js';
-import { warningsOf } from '../diagnostics/warnings.js';
 
 export const MAX_CONFIG_SIZE = 16 * MB;
 
@@ -71,9 +70,9 @@ export function parseConfig(input: ConfigText, options: ParseOptions = {}): Load
 }
 
 /** Parses the text again if there is anything to place, since keeping a large file's syntax tree takes much memory. */
-export function warningsIn({ config, text }: LoadedConfig): Diagnostic[] {
+export function placeFindings({ text }: ConfigText, findings: readonly Finding[]): Diagnostic[] {
   let document: ConfigDocument | undefined;
-  return warningsOf(config).map((finding) => place(finding, (document ??= new ConfigDocument(text, undefined))));
+  return findings.map((finding) => place(finding, (document ??= new ConfigDocument(text, undefined))));
 }
 
 function place({ path, message, at }: Finding, document: ConfigDocument): Diagnostic {

@@ -1,5 +1,6 @@
 import { createPublicKey } from 'node:crypto';
 import { messageOf } from '../../util/errors.js';
+import { has } from '../../keys/sources.js';
 import type { Finding } from '../diagnostics/diagnostics.js';
 import type { ConfigFiles } from './files.js';
 import type { Config, Route } from '../model.js';
@@ -41,7 +42,7 @@ export function* identityMisfits({ auth, consumers, routes, limits }: Config): G
 export function identityHeadersOf(...edits: (HeaderEdits | undefined)[]): string[] {
   return edits
     .flatMap((each) => [...(each ?? [])])
-    .filter(([, edit]) => edit && typeof edit === 'object' && ['consumer', 'client', 'jwt'].includes(edit.from.source))
+    .filter(([, edit]) => edit && typeof edit === 'object' && has(edit.from, 'identity'))
     .map(([name]) => name);
 }
 

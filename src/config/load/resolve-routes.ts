@@ -3,7 +3,7 @@ import { unknownWord, type Finding, type Step } from '../diagnostics/diagnostics
 import type { Limit, Route, Upstream } from '../model.js';
 import { identityHeadersOf } from './resolve-identity.js';
 import { fingerprint } from '../schema/conditions.js';
-import type { KeyPart } from '../schema/keys.js';
+import type { KeyPart } from '../../keys/sources.js';
 import type { LimitSettings } from '../schema/limits.js';
 import type { HeaderEdits, RouteSettings } from '../schema/routes.js';
 import type { TargetAddress } from '../schema/upstreams.js';

@@ -59,6 +59,7 @@ function resolveUpstream(name: string, settings: UpstreamSettings, files: Config
   return {
     ...settings,
     name,
+    id: name,
     url: url.map((target) =>
       'path' in target.socket ? { ...target, socket: { path: files.resolve(target.socket.path) } } : target,
     ),

@@ -1,6 +1,7 @@
 import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
 import { messageOf } from '../../util/errors.js';
+import type { IpRange } from '../../http/address.js';
 import { HOP_BY_HOP } from '../../http/headers.js';
 import { LinearRegex } from '../../util/linear-regex.js';
 import { METHODS } from '../methods.js';
@@ -57,12 +58,6 @@ export const regex = scalar({ title: 'regex', type: 'string' }, (value) => {
     return reject(messageOf(error));
   }
 });
-
-export interface IpRange {
-  /** 4 or 16. */
-  bytes: number[];
-  bits: number;
-}
 
 export const ipRange = scalar({ title: 'address or CIDR range', type: 'string' }, (value): IpRange => {
   const [, address = '', bits] = /^([^/]*)(?:\/(\d+))?$/.exec(value.trim()) ?? [];

@@ -1,6 +1,7 @@
 import { hash } from 'node:crypto';
 import { z } from 'zod';
 import { listed } from '../../util/text.js';
+import { isField } from '../../keys/sources.js';
 import { keyPart } from './keys.js';
 import { choice, complain, many, rate, reject, scalar, section, some, text } from './parts.js';
 import { priority } from './routes.js';
@@ -52,7 +53,7 @@ const jwt = section('under auth.jwt', {
 
 export const auth = section('under auth', {
   api_key: keyPart
-    .refine(({ source }) => ['header', 'query', 'cookie'].includes(source), 'must be a header, query or cookie')
+    .refine(isField, 'must be a header, query or cookie')
     .prefault('header.X-Api-Key')
     .describe('Where clients put their API key. In a header, a leading `Bearer ` is ignored.'),
   wrong_keys: rate

@@ -1,17 +1,10 @@
+import { has, SOURCE_NAMES, type KeyPart } from '../../keys/sources.js';
 import { unknownWord } from '../diagnostics/diagnostics.js';
 import { TOKEN } from './http.js';
 import { reject, scalar, some } from './parts.js';
 
-const PLAIN = ['client', 'ip', 'consumer', 'global', 'route', 'host', 'method', 'path'] as const;
-const NAMED = ['header', 'query', 'cookie', 'param', 'jwt'] as const;
-
-/** One fact about a request, such as `ip` or `header.X-Tenant`. */
-export interface KeyPart {
-  source: (typeof PLAIN)[number] | (typeof NAMED)[number];
-  /** Empty for a plain source; in lower case for a header. */
-  name: string;
-  written: string;
-}
+const NAMED = SOURCE_NAMES.filter((source) => has({ source }, 'named'));
+const PLAIN = SOURCE_NAMES.filter((source) => !NAMED.includes(source));
 
 export const keyPart = scalar({ title: 'key', type: 'string' }, (value): KeyPart => {
   const [head = '', ...rest] = value.trim().split('.');

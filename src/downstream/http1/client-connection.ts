@@ -1,16 +1,20 @@
 import { STATUS_CODES, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
-import { Deadline } from '../../util/time/deadline.js';
-import type { ProblemCode } from '../../http/problems.js';
-import { KB, SECOND } from '../../util/units.js';
-import { localReplyTo } from '../../engine/local-reply.js';
 import { forbidCaching } from '../../engine/filters/caching.js';
+import { localReplyTo } from '../../engine/local-reply.js';
 import { IpAddress } from '../../http/address.js';
-import { BoundConnections } from '../../upstream/targets/bound-connections.js';
+import { serializeHead } from '../../http/head.js';
+import type { ProblemCode } from '../../http/problems.js';
+import { messageOf } from '../../util/errors.js';
+import { guard, type Guarded } from '../../util/guard.js';
+import { Deadline } from '../../util/time/deadline.js';
+import { KB, SECOND } from '../../util/units.js';
 import { ORDINARY_HEAD, sizeOfHead } from '../buffers.js';
-import type { Exchange } from '../../proxy/exchange.js';
+import type { ClientConnection } from '../connections.js';
+import type { ServerEnvironment } from '../server-environment.js';
 import type { Incoming } from './incoming.js';
-import type { Services } from '../../proxy/services.js';
+import { InputMeter } from './input-meter.js';
+import { Http1Stream, type Opening } from './stream.js';
 
 const MAX_PIPELINED = 1000;
 /** Node's objects for one request and its response. */
@@ -18,21 +22,20 @@ const REQUEST_OVERHEAD = 2 * KB;
 /** Reading pauses once pipelined requests take this much. Until then, a client that leaves is noticed. */
 const PIPELINE_ROOM = 32 * KB;
 
-/** One client's connection: who is at the other end, what it is doing, and how much time and memory it may take. */
-export class ClientConnection {
+/** One client's HTTP/1 connection: who is at the other end, what it is doing, and how much time and memory it may take. */
+export class Http1Connection implements ClientConnection, Guarded {
   readonly peer: IpAddress;
-  /** The peer, as it is counted. */
   readonly address: string;
-  readonly bound = new BoundConnections();
-  exchange: Exchange | undefined;
-  /** Whether a Reparser has taken over its input. */
-  isReparsed = false;
+  readonly input = new InputMeter();
+  /** The request in progress. */
+  stream: Http1Stream | undefined;
+  /** A request that has been answered, and whose body is still coming. */
+  private discarding: Http1Stream | undefined;
   /** Requests that were sent before the reply to an earlier one, and the memory that they take. */
   private pipelined = 0;
   private pipelinedBytes = 0;
-  private partialHeadBytes = 0;
-  /** How much of its input belongs to whole heads and their bodies; Infinity within a body of unknown length. */
-  private parsedBytes = 0;
+  /** The memory that unparsed input and a discarded request's head take. */
+  private looseBytes = 0;
   private pauseAgain: (() => void) | undefined;
   private readonly deadline: Deadline;
 
@@ -40,93 +43,80 @@ export class ClientConnection {
   constructor(
     public socket: Socket,
     readonly scheme: 'http' | 'https',
-    private readonly services: Services,
+    private readonly environment: ServerEnvironment,
   ) {
     this.peer = IpAddress.parse(socket.remoteAddress ?? '') ?? IpAddress.UNKNOWN;
-    this.address = this.peer.key(services.engine.compiled.config.ipv6_prefix);
-    this.deadline = new Deadline(services.clock, () => this.socket.destroy());
+    this.address = this.peer.key(environment.config.ipv6_prefix);
+    this.deadline = new Deadline(environment.clock, () =>
+      this.stream ? this.stream.evict('the client took its reply too slowly') : this.socket.destroy(),
+    );
   }
 
-  /** How much has come of a head that is not whole yet. */
-  get unparsedBytes(): number {
-    return this.socket.bytesRead - this.parsedBytes;
+  get isClosed(): boolean {
+    return this.socket.destroyed;
   }
 
-  /** Takes note of a whole head, and returns the memory that it takes. */
-  received(req: Incoming): number {
-    const { headBytes, bodyLength = Infinity } = req;
-    this.parsedBytes += headBytes + bodyLength;
-    if (bodyLength === Infinity) req.once('end', () => (this.parsedBytes = this.socket.bytesRead));
-    if (this.partialHeadBytes > 0) this.holdPartialHead(0);
-    return sizeOfHead(headBytes, req.rawHeaders);
+  get isClosing(): boolean {
+    return this.environment.isClosing;
   }
 
-  /** What follows on the socket is not HTTP, or is no longer read as such. */
-  stopParsing(): void {
-    this.parsedBytes = Infinity;
+  get activity(): ClientConnection['activity'] {
+    return !this.stream ? 'idle' : this.stream.isStream ? 'streaming' : 'busy';
   }
 
-  /** Pipelined requests start one at a time, or one connection could occupy any number of the upstream's. */
-  enqueue(res: ServerResponse, headSize: number, start: () => void): void {
-    const { buffers } = this.services;
-    const size = headSize + REQUEST_OVERHEAD;
-    this.pipelinedBytes += size;
-    if (!buffers.hold(this.address, size))
-      return this.drop('buffers_full', 'its pipelined requests take too much memory');
-    if (++this.pipelined > MAX_PIPELINED)
-      return this.drop('bad_request', `over ${MAX_PIPELINED} requests are pipelined`);
-    if (this.pipelinedBytes > PIPELINE_ROOM) this.pauseReading();
-    res.once('socket', () => {
-      if (this.socket.destroyed) return;
-      this.pipelinedBytes -= size;
-      buffers.release(this.address, size);
-      if (--this.pipelined === 0) this.resumeReading();
-      process.nextTick(start);
-    });
+  /** Whether whatever comes next starts a request. */
+  get isBetweenRequests(): boolean {
+    return !this.stream && !this.discarding && this.pipelined === 0;
   }
 
-  /** Node keeps a head that is still arriving out of sight, so it is counted by how much has been read. */
-  weighPartialHead(): void {
-    const bytes = this.unparsedBytes;
-    if (!this.holdPartialHead(bytes > ORDINARY_HEAD ? 2 * bytes : 0)) {
-      this.drop('buffers_full', 'its unfinished request heads take too much memory');
-    }
-  }
-
-  begin(exchange: Exchange): void {
-    this.exchange = exchange;
-    this.deadline.suspend();
+  /** Takes a request whose head is whole. Pipelined ones start one at a time, or one client could occupy a whole upstream. */
+  receive(req: Incoming, res: ServerResponse, opening: Opening): void {
+    const headSize = sizeOfHead(this.input.received(req), req.rawHeaders);
+    if (this.looseBytes > 0) this.holdLoose(0);
+    if (res.socket) this.start(req, res, opening, headSize);
+    else this.enqueue(res, headSize + REQUEST_OVERHEAD, () => this.start(req, res, opening, headSize));
   }
 
   /** The whole reply is with the socket, which must now get it out. */
   awaitFlush(): void {
-    if (this.socket.writableLength > 0) this.closeIn(this.services.engine.compiled.config.clients.body_timeout);
+    if (this.socket.writableLength > 0) this.closeIn(this.environment.config.clients.body_timeout);
   }
 
-  end(exchange: Exchange, req: Incoming, now: number): void {
-    if (this.exchange !== exchange) return;
-    this.exchange = undefined;
+  finished(stream: Http1Stream): void {
+    if (this.stream !== stream) return;
+    this.stream = undefined;
     if (this.socket.destroyed) return;
-    const { keep_alive, clients } = this.services.engine.compiled.config;
-    if (req.complete) return this.services.isClosing ? this.socket.destroySoon() : this.deadline.set(now + keep_alive);
+    const { keep_alive, clients } = this.environment.config;
+    const awaitNext = (): void => {
+      if (this.isClosing || !stream.keepsAlive) this.closeSoon();
+      if (!this.stream) this.closeIn(keep_alive);
+    };
+    if (stream.req.complete) return awaitNext();
     // The rest of a refused upload is read and dropped for a while; closing at once could wipe out the refusal.
+    this.discarding = stream;
     this.closeIn(clients.body_timeout);
-    req.once('end', () => {
-      if (this.socket.writableEnded) this.socket.destroySoon();
-      else if (!this.exchange) this.closeIn(keep_alive);
+    stream.req.resume().once('end', () => {
+      this.discarding = undefined;
+      if (!this.stream) awaitNext();
     });
+    if (stream.headSize > ORDINARY_HEAD) this.weighUnparsedInput();
+  }
+
+  weighUnparsedInput(): void {
+    const unparsed = this.input.unparsed(this.socket.bytesRead);
+    const bytes = 2 * unparsed + (this.discarding?.headSize ?? 0);
+    if (!this.holdLoose(bytes > 2 * ORDINARY_HEAD ? bytes : 0))
+      this.drop('buffers_full', 'its unfinished requests take too much memory');
   }
 
   /** Answers something that never became a request, and closes. */
   refuse(code: ProblemCode, cause: string): void {
-    const { socket } = this;
-    if (!socket.writable) return;
+    if (!this.socket.writable) return;
     this.report(code, cause);
-    const { status, headers, body } = localReplyTo({ code, retryIn: code === 'too_many_connections' ? 0 : undefined });
+    const { status, headers, body } = localReplyTo({ code });
     forbidCaching(headers);
     headers.push('Content-Length', String(body.length), 'Connection', 'close');
-    const lines = headers.map((text, i) => (i % 2 === 0 ? `${text}: ` : `${text}\r\n`)).join('');
-    socket.end(`HTTP/1.1 ${status} ${STATUS_CODES[status]}\r\n${lines}\r\n${body}`);
+    this.socket.end(serializeHead(status, STATUS_CODES[status] ?? '', headers) + body, 'latin1');
     // Long enough for the client to read it; closing at once, with input unread, would reset the connection.
     this.closeIn(SECOND);
   }
@@ -137,29 +127,70 @@ export class ClientConnection {
     this.socket.destroy();
   }
 
-  /** Closes to make room for another address. */
+  report(code: ProblemCode, cause: string): void {
+    this.environment.refused({ ip: this.peer.text, code, cause });
+  }
+
   evict(): void {
     const cause = 'its address had the most connections when another needed one';
-    if (this.exchange) this.exchange.evict(cause);
-    else if (this.unparsedBytes > 0) this.drop('too_many_connections', cause);
+    if (this.stream) this.stream.evict(cause);
+    else if (this.input.unparsed(this.socket.bytesRead) > 0) this.report('too_many_connections', cause);
+    this.socket.destroy();
+  }
+
+  closeSoon(): void {
+    this.socket.destroySoon();
+  }
+
+  close(): void {
+    const { stream } = this;
+    if (stream) guard(stream, () => stream.reset());
     else this.socket.destroy();
   }
 
-  report(code: ProblemCode, cause: string): void {
-    this.services.refused({ ip: this.peer.text, code, cause });
+  /** A throw before the request has a context of its own. */
+  crash(error: unknown): void {
+    this.environment.log.error({ err: error }, `A request could not be handled: ${messageOf(error)}`);
+    this.stream = undefined;
+    this.refuse('internal_error', messageOf(error));
   }
 
   closed(): void {
     this.deadline.cancel();
-    this.bound.close();
-    this.services.buffers.release(this.address, this.pipelinedBytes + this.partialHeadBytes);
-    this.pipelinedBytes = this.partialHeadBytes = 0;
+    this.environment.memory.requests.release(this.address, this.pipelinedBytes + this.looseBytes);
+    this.pipelinedBytes = this.looseBytes = 0;
+    this.environment.closed(this);
   }
 
-  private holdPartialHead(bytes: number): boolean {
-    const growth = bytes - this.partialHeadBytes;
-    this.partialHeadBytes = bytes;
-    return growth === 0 || this.services.buffers.hold(this.address, growth) || growth < 0;
+  private start(req: Incoming, res: ServerResponse, opening: Opening, headSize: number): void {
+    if (!this.socket.writable) return;
+    this.deadline.suspend();
+    guard(this, () => this.environment.serve((this.stream = new Http1Stream(this, req, res, opening, headSize))));
+  }
+
+  private enqueue(res: ServerResponse, size: number, start: () => void): void {
+    const { requests } = this.environment.memory;
+    this.pipelinedBytes += size;
+    if (!requests.hold(this.address, size))
+      return this.drop('buffers_full', 'its pipelined requests take too much memory');
+    if (++this.pipelined > MAX_PIPELINED)
+      return this.drop('bad_request', `over ${MAX_PIPELINED} requests are pipelined`);
+    if (this.pipelinedBytes > PIPELINE_ROOM) this.pauseReading();
+    res.once('socket', () => {
+      if (this.socket.destroyed) return;
+      this.pipelinedBytes -= size;
+      requests.release(this.address, size);
+      if (--this.pipelined === 0) this.resumeReading();
+      // Node is still finishing the response before this one.
+      process.nextTick(start);
+    });
+  }
+
+  /** Returns false if it has grown past its bound. */
+  private holdLoose(bytes: number): boolean {
+    const growth = bytes - this.looseBytes;
+    this.looseBytes = bytes;
+    return growth === 0 || this.environment.memory.requests.hold(this.address, growth) || growth < 0;
   }
 
   /** node:http resumes the socket whenever a request is whole or a reply is out, so the pause has to be renewed. */
@@ -175,6 +206,6 @@ export class ClientConnection {
   }
 
   private closeIn(delay: number): void {
-    if (!this.socket.destroyed) this.deadline.set(this.services.clock.now() + delay);
+    if (!this.socket.destroyed) this.deadline.set(this.environment.clock.now() + delay);
   }
 }

@@ -1,20 +1,22 @@
 import { IncomingMessage, type IncomingHttpHeaders } from 'node:http';
 import { HeaderNames } from '../../http/headers.js';
 
-const NEEDED = new HeaderNames([
-  'host',
-  'expect',
-  'content-length',
-  'transfer-encoding',
-  'upgrade',
-  'via',
-  'x-request-id',
-]);
+const NEEDED = new HeaderNames(['host', 'expect', 'content-length', 'transfer-encoding', 'upgrade']);
+
+/** What a chunk's size and line breaks take, at most, as clients usually write them. */
+const CHUNK_FRAMING = 12;
 
 /** Node's request, cut down to what a proxy needs. Everything else reads `rawHeaders`. */
 export class Incoming extends IncomingMessage {
+  /** How much of the connection's input its body has taken so far. */
+  bodyBytes = 0;
   declare private offersUpgrade: boolean | null;
   private needed: IncomingHttpHeaders | undefined;
+
+  override push(chunk: Buffer | null): boolean {
+    if (chunk) this.bodyBytes += chunk.length + CHUNK_FRAMING;
+    return super.push(chunk);
+  }
 
   /** The size of its head on the wire, if it was written with the usual spacing. */
   get headBytes(): number {
@@ -30,14 +32,18 @@ export class Incoming extends IncomingMessage {
     return coding ? undefined : Number(length);
   }
 
-  /** Only the headers that Node and the exchange act on. Building the whole object is costly, and Node always would. */
+  /** Only the headers that Node and Weir's HTTP/1 code act on. Building the whole object is costly, and Node always would. */
   // @ts-expect-error -- it is an accessor in Node, though typed as a property
   override get headers(): IncomingHttpHeaders {
     return (this.needed ??= pickNeeded(this.rawHeaders));
   }
 
-  /** Takes only WebSocket handshakes and CONNECT out of HTTP; Node would also take offers of h2c, bodies and all. */
+  /**
+   * Whether Node stops parsing after this head. It does for WebSocket handshakes and CONNECT, but not for offers of h2c,
+   * which may have bodies. It also does once the connection is dropped, or it would parse the rest of what it has read.
+   */
   get upgrade(): boolean {
+    if (this.socket.destroyed) return true;
     if (!this.offersUpgrade) return false;
     if (this.method === 'CONNECT') return true;
     const { upgrade, 'content-length': length = '0', 'transfer-encoding': coding } = this.headers;
@@ -56,8 +62,6 @@ function pickNeeded(raw: string[]): IncomingHttpHeaders {
     'content-length': undefined,
     'transfer-encoding': undefined,
     upgrade: undefined,
-    via: undefined,
-    'x-request-id': undefined,
   };
   for (let i = 0; i < raw.length; i += 2) {
     const name = NEEDED.find(raw[i]!);

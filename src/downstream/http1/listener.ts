@@ -1,36 +1,37 @@
 import { createServer, ServerResponse, type Server, type ServerOptions } from 'node:http';
 import { createServer as createTlsServer, type Server as TlsServer } from 'node:https';
 import { Server as NetServer, type Socket } from 'node:net';
-import { codeOf, messageOf } from '../../util/errors.js';
 import { MINUTE, SECOND } from '../../util/units.js';
 import type { Config, Listener as Settings } from '../../config/model.js';
 import { bind } from '../bind.js';
-import { ClientConnection } from './client-connection.js';
+import { Http1Connection } from './client-connection.js';
 import type { Connections } from '../connections.js';
-import { Exchange, MAX_HEADERS, type Opening } from '../../proxy/exchange.js';
+import { MAX_HEADERS, type Opening } from './stream.js';
 import { Incoming } from './incoming.js';
 import { diagnose, type ParseError } from './parse-errors.js';
-import { Reparser } from './reparse.js';
-import type { Services } from '../../proxy/services.js';
+import { OPENINGS, Reparser } from './reparse.js';
+import type { ServerEnvironment } from '../server-environment.js';
 
-const OPENINGS = { request: 'plain', checkContinue: 'expects continue', checkExpectation: 'expects other' } as const;
 const NO_ROOM = 'there are too many open connections';
 
 /** The same for a TCP socket and for the TLS socket on it. */
 const endpointsOf = (socket: Socket): string => `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
 
-/** One listening address: turns Node's events into exchanges, and refuses what never becomes a request. */
+/** One listening address: turns Node's events into connections and streams, and refuses what never becomes a request. */
 export class Listener {
   private readonly server: Server | TlsServer;
   private readonly scheme: 'http' | 'https';
   private readonly reparser: Reparser;
-  private readonly bySocket = new Map<object, ClientConnection>();
-  private readonly handshaking = new Map<string, ClientConnection>();
+  private readonly bySocket = new Map<object, Http1Connection>();
+  private readonly handshaking = new Map<string, Http1Connection>();
+  /** Connections whose input a Reparser has taken over, and those whose input has been refused. */
+  private readonly reparsed = new WeakSet<Http1Connection>();
+  private readonly broken = new WeakSet<Http1Connection>();
 
   constructor(
     private readonly settings: Settings,
     clients: Config['clients'],
-    private readonly services: Services,
+    private readonly environment: ServerEnvironment,
     private readonly connections: Connections,
   ) {
     const options: ServerOptions = {
@@ -67,7 +68,9 @@ export class Listener {
   /** Resolves to the URL that it listens on. */
   async listen(): Promise<string> {
     const url = await bind(this.server, this.settings.address, this.scheme);
-    this.server.on('error', (error) => this.services.log.error({ listener: url }, `cannot accept: ${error.message}`));
+    this.server.on('error', (error) =>
+      this.environment.log.error({ listener: url }, `cannot accept: ${error.message}`),
+    );
     return url;
   }
 
@@ -83,7 +86,7 @@ export class Listener {
 
   private accept(socket: Socket): void {
     const { connections } = this;
-    const connection = new ClientConnection(socket, this.scheme, this.services);
+    const connection = new Http1Connection(socket, this.scheme, this.environment);
     const isAdmitted = connections.admit(connection);
     if (!isAdmitted && connections.beingRefused >= connections.bounds.beingRefused) {
       return connection.drop('too_many_connections', NO_ROOM);
@@ -110,47 +113,29 @@ export class Listener {
     this.open(connection);
   }
 
-  private open(connection: ClientConnection): void {
+  private open(connection: Http1Connection): void {
     if (this.connections.open.has(connection)) this.bySocket.set(connection.socket, connection);
     else connection.refuse('too_many_connections', NO_ROOM);
   }
 
   private receive(req: Incoming, res: ServerResponse, opening: Opening): void {
     const connection = this.bySocket.get(req.socket);
+    if (connection && req.socket.writable) connection.receive(req, res, opening);
     // On a connection that is closing, further requests would only pile up.
-    if (!connection || !req.socket.writable) return void (res.socket ? req.resume() : req.socket.pause().destroySoon());
-    const headSize = connection.received(req);
-    if (res.socket) this.start(connection, req, res, opening, headSize);
-    else connection.enqueue(res, headSize, () => this.start(connection, req, res, opening, headSize));
-  }
-
-  private start(
-    connection: ClientConnection,
-    req: Incoming,
-    res: ServerResponse,
-    opening: Opening,
-    headSize: number,
-  ): void {
-    if (!connection.socket.writable) return;
-    try {
-      new Exchange(this.services, connection, req, res, opening).start(headSize);
-    } catch (error) {
-      // One request is no reason to drop all the others.
-      this.services.log.error({ err: error }, `A request could not be handled: ${messageOf(error)}`);
-      connection.refuse('internal_error', messageOf(error));
-    }
+    else if (res.socket) req.resume();
+    else req.socket.destroy();
   }
 
   private receiveUpgrade(req: Incoming, socket: Socket, head: Buffer): void {
     socket.on('error', () => {});
     const connection = this.bySocket.get(socket);
-    if (!connection) return;
+    if (!connection || socket.destroyed) return;
     if (head.length > 0) socket.unshift(head);
-    this.startDetached(connection, req, 'websocket');
+    this.receiveDetached(connection, req, 'websocket');
   }
 
   /** For a request that Node has made no response for. It is the last on its connection. */
-  private startDetached(connection: ClientConnection, req: Incoming, opening: Opening): void {
+  private receiveDetached(connection: Http1Connection, req: Incoming, opening: Opening): void {
     const { socket } = connection;
     const res = new ServerResponse(req);
     try {
@@ -161,18 +146,17 @@ export class Listener {
     res.shouldKeepAlive = false;
     res.on('finish', () => socket.destroySoon());
     socket.on('drain', () => res.emit('drain')).on('end', () => socket.destroySoon());
-    const headSize = connection.received(req);
-    connection.stopParsing();
-    this.start(connection, req, res, opening, headSize);
+    connection.receive(req, res, opening);
+    connection.input.stop();
   }
 
   private onClientError(error: ParseError, socket: Socket): void {
     const connection = this.bySocket.get(socket);
     if (!connection) return this.onErrorBeforeOpening(error, socket);
-    if (!connection.isReparsed) return this.reparse(error, connection) ? undefined : this.onBadInput(error, connection);
+    if (!this.reparsed.has(connection))
+      return this.reparse(error, connection) ? undefined : this.onBadInput(error, connection);
     // The first parser goes on failing, but its timeout still covers the head.
-    const isStale =
-      codeOf(error) === 'ERR_HTTP_REQUEST_TIMEOUT' ? connection.exchange : codeOf(error)?.startsWith('HPE_');
+    const isStale = error.code === 'ERR_HTTP_REQUEST_TIMEOUT' ? connection.stream : error.code?.startsWith('HPE_');
     if (!isStale) this.onBadInput(error, connection);
   }
 
@@ -183,21 +167,28 @@ export class Listener {
     if (!socket.writableEnded) socket.destroy();
   }
 
-  /** Only a request that starts a packet, with none in progress, is certain not to be the tail of something else. */
-  private reparse({ rawPacket }: ParseError, connection: ClientConnection): boolean {
-    if (!rawPacket || connection.exchange || connection.unparsedBytes !== rawPacket.length) return false;
-    return (connection.isReparsed = this.reparser.start(rawPacket, connection.socket, {
-      parsed: (req, event) => this.startDetached(connection, req, OPENINGS[event]),
+  private reparse(error: ParseError, connection: Http1Connection): boolean {
+    if (!connection.isBetweenRequests || this.broken.has(connection)) return false;
+    const isStarted = this.reparser.start(error, connection.socket, {
+      parsed: (req, opening) => this.receiveDetached(connection, req, opening),
+      pipelined: () => connection.report('bad_request', 'it is pipelined behind a request that closes the connection'),
       failed: (error) => this.onBadInput(error, connection),
-    }));
+    });
+    if (isStarted) this.reparsed.add(connection);
+    return isStarted;
   }
 
-  private onBadInput(error: ParseError, connection: ClientConnection): void {
-    const { socket, exchange } = connection;
+  private onBadInput(error: ParseError, connection: Http1Connection): void {
+    const { socket, stream } = connection;
     const fault = diagnose(error);
+    const isFirst = !this.broken.has(connection);
+    this.broken.add(connection);
+    if (isFirst && error.code === 'HPE_INVALID_EOF_STATE' && connection.isBetweenRequests) {
+      connection.drop('bad_request', 'the connection closed before its head was whole');
+    }
     // A connection that never sent a byte is a browser's spare, or a load balancer's check.
     if (!fault || socket.bytesRead === 0) socket.destroy();
-    else if (exchange) exchange.brokenByClient(fault.code, fault.cause);
-    else connection.refuse(fault.code, fault.cause);
+    else if (isFirst && stream) stream.broken(fault);
+    else if (isFirst) connection.refuse(fault.code, fault.cause);
   }
 }

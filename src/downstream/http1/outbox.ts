@@ -1,11 +1,13 @@
-export interface Flushable {
+import { guard, type Guarded } from '../../util/guard.js';
+
+export interface Flushable extends Guarded {
   flush(): void;
 }
 
 let due: Flushable[] = [];
 
 /**
- * Flushes at the end of this turn of the event loop. Replies that are written back to back cost the kernel
+ * Flushes at the end of this iteration of the event loop. Replies that are written back to back cost the kernel
  * markedly less than the same replies written between reads.
  */
 export function flushSoon(item: Flushable): void {
@@ -15,5 +17,5 @@ export function flushSoon(item: Flushable): void {
 function flushAll(): void {
   const items = due;
   due = [];
-  for (const item of items) item.flush();
+  for (const item of items) guard(item, () => item.flush());
 }

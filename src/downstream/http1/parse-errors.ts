@@ -1,9 +1,11 @@
-import { codeOf } from '../../util/errors.js';
 import type { ProblemCode } from '../../http/problems.js';
 
 /** What node:http gives a `clientError` listener. */
 export interface ParseError extends Error {
+  code?: string;
   reason?: string;
+  /** How far into `rawPacket` the parser got. */
+  bytesParsed?: number;
   rawPacket?: Buffer;
 }
 
@@ -17,8 +19,7 @@ const MISTAKES: [start: string, cause: string][] = [
 
 /** Why a connection's input is refused. Undefined if the client has only left. The cause never quotes the client. */
 export function diagnose(error: ParseError): { code: ProblemCode; cause: string } | undefined {
-  const code = codeOf(error) ?? '';
-  const { reason = error.message, rawPacket } = error;
+  const { code = '', reason = error.message, rawPacket } = error;
   if (code === 'ERR_HTTP_REQUEST_TIMEOUT' || code === 'ERR_TLS_HANDSHAKE_TIMEOUT') {
     return { code: 'request_timeout', cause: 'its head did not come within clients.header_timeout' };
   }

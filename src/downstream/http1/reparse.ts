@@ -3,12 +3,23 @@ import type { Socket } from 'node:net';
 import { Duplex } from 'node:stream';
 import { EXTRA_METHODS, METHODS } from '../../config/methods.js';
 import type { Incoming } from './incoming.js';
+import type { ParseError } from './parse-errors.js';
+import type { Opening } from './stream.js';
 
 const REQUEST_LINE = /^([A-Z-]{1,20}) ([!-~\x80-\xff]+)( HTTP\/1\.[01]\r\n)/;
 const NON_ASCII = /[\x80-\xff]/g;
 
+/** The events by which a Node server announces a request. */
+export const OPENINGS = {
+  request: 'plain',
+  checkContinue: 'expects continue',
+  checkExpectation: 'expects other',
+} as const;
+
 export interface ReparseHooks {
-  parsed(req: Incoming, event: 'request' | 'checkContinue' | 'checkExpectation'): void;
+  parsed(req: Incoming, opening: Opening): void;
+  /** Another request has followed it. */
+  pipelined(): void;
   failed(error: Error): void;
 }
 
@@ -18,33 +29,40 @@ export interface ReparseHooks {
  */
 export class Reparser {
   private readonly server: Server;
-  private readonly hooks = new WeakMap<object, ReparseHooks>();
+  private readonly hooks = new WeakMap<object, Omit<ReparseHooks, 'pipelined'>>();
 
   constructor(options: ServerOptions, maxHeadersCount: number) {
     this.server = Object.assign(createServer(options), { maxHeadersCount });
-    for (const event of ['request', 'checkContinue', 'checkExpectation'] as const) {
-      this.server.on(event, (req: Incoming) => this.hooks.get(req.socket)?.parsed(req, event));
+    for (const [event, opening] of Object.entries({
+      ...OPENINGS,
+      upgrade: 'websocket',
+      connect: 'websocket',
+    } as const)) {
+      this.server.on(event, (req: Incoming) => this.hooks.get(req.socket)?.parsed(req, opening));
     }
     this.server.on('clientError', (error, feed) => this.hooks.get(feed)?.failed(error));
   }
 
-  /**
-   * Returns false if the request has another fault. Otherwise it reads this one request from `socket`, and no further.
-   * @param packet what has been read of it so far
-   */
-  start(packet: Buffer, socket: Socket, hooks: ReparseHooks): boolean {
-    const [line, method = '', url = '', ending] = REQUEST_LINE.exec(packet.toString('latin1')) ?? [];
-    const standIn = `${EXTRA_METHODS.includes(method) ? 'POST' : method} ${url.replace(NON_ASCII, '_')}${ending}`;
-    if (!line || standIn === line || !METHODS.includes(method)) return false;
+  /** Returns false if the request has another fault. Otherwise it reads this one request from `socket`, and no further. */
+  start({ rawPacket: packet, code, bytesParsed = 0 }: ParseError, socket: Socket, hooks: ReparseHooks): boolean {
+    const [line, method = '', url = '', ending] = REQUEST_LINE.exec(packet?.toString('latin1') ?? '') ?? [];
+    if (!packet || !line || !METHODS.includes(method)) return false;
+    // Where and how the parser failed shows that it, too, took this for the start of a request.
+    const isUnknown = EXTRA_METHODS.includes(method);
+    const isAtFault = isUnknown
+      ? code === 'HPE_INVALID_METHOD' && bytesParsed <= method.length
+      : code === 'HPE_INVALID_URL' && bytesParsed === line.search(NON_ASCII);
+    if (!isAtFault) return false;
+    const standIn = `${isUnknown ? 'POST' : method} ${url.replace(NON_ASCII, '_')}${ending}`;
 
     const feed = new Duplex({ read: () => socket.resume(), write: (_chunk, _encoding, done) => done() });
     const pass = (chunk: Buffer): unknown => feed.push(chunk) || socket.pause();
-    let isFirst = true;
+    let requests = 0;
     this.hooks.set(feed, {
-      parsed: (req, event) => {
-        if (isFirst) hooks.parsed(Object.assign(req, { method, url }), event);
-        else socket.off('data', pass);
-        isFirst = false;
+      parsed: (req, opening) => {
+        if (++requests > 1 || opening === 'websocket') socket.off('data', pass);
+        if (requests === 1) hooks.parsed(Object.assign(req, { method, url }), opening);
+        if (requests === 2) hooks.pipelined();
       },
       failed: (error) => {
         socket.off('data', pass);

@@ -1,13 +1,11 @@
 import { STATUS_CODES, type ServerResponse } from 'node:http';
-import { isNamed, removeHeaders, type RawHeaders } from '../../http/headers.js';
+import { serializeHead, type ReplyHead } from '../../http/head.js';
+import { firstHeader, isNamed, removeHeaders } from '../../http/headers.js';
 
 const INVALID_IN_REASON = /[^\t -~\x80-\xff]/;
 
-/**
- * Writes an upstream's head as it came, around the things that Node would reject or change.
- * @throws if a header is not valid even so
- */
-export function writeHead(res: ServerResponse, status: number, reason: string, headers: RawHeaders): void {
+/** Writes an upstream's head as it came, around the things that Node would reject or change. */
+export function writeHead(res: ServerResponse, { status, reason, headers }: ReplyHead): void {
   let lengthAt = -1;
   let announcesTrailers = false;
   for (let i = 0; i < headers.length; i += 2) {
@@ -32,38 +30,26 @@ export function hasBody(res: ServerResponse, status: number): boolean {
   return res.req.method !== 'HEAD' && status !== 204 && status !== 304;
 }
 
-let dateLine = '';
-let dateLineSecond = 0;
+let date = '';
+let dateSecond = 0;
 
 /**
  * The usual reply, small and complete on a kept-alive HTTP/1.1 connection, as one string. This goes around Node's
- * check of each header, so they must have passed a strict parser or the config's. `_header` is where Node keeps a
- * head until the first write; it is undocumented, but much of the ecosystem leans on it.
+ * check of each header, which a ReplyHead has passed already. `_header` is where Node keeps a head until the first write.
  * @param body bytes, as Latin-1
  */
-export function writeWhole(
-  res: ServerResponse,
-  status: number,
-  reason: string,
-  headers: RawHeaders,
-  body: string,
-): void {
-  let head =
-    status === 200 && reason === 'OK' ? 'HTTP/1.1 200 OK\r\n' : `HTTP/1.1 ${status} ${validReason(status, reason)}\r\n`;
-  let hasDate = false;
-  for (let i = 0; i < headers.length; i += 2) {
-    head += headers[i]! + ': ' + headers[i + 1]! + '\r\n';
-    hasDate ||= isNamed(headers[i]!, 'date');
-  }
-  if (!hasDate) {
+export function writeWhole(res: ServerResponse, { status, reason, headers }: ReplyHead, body: string): void {
+  if (firstHeader(headers, 'date') === undefined) {
     const second = Math.floor(Date.now() / 1000);
-    if (second !== dateLineSecond) [dateLine, dateLineSecond] = [`Date: ${new Date().toUTCString()}\r\n`, second];
-    head += dateLine;
+    if (second !== dateSecond) [date, dateSecond] = [new Date().toUTCString(), second];
+    headers.push('Date', date);
   }
-  (res as ServerResponse & { _header: string })._header = head + '\r\n' + body;
+  res.statusCode = status;
+  (res as ServerResponse & { _header: string })._header =
+    serializeHead(status, validReason(status, reason), headers) + body;
   res.end();
 }
 
 function validReason(status: number, reason: string): string {
-  return INVALID_IN_REASON.test(reason) ? (STATUS_CODES[status] ?? '') : reason;
+  return reason !== 'OK' && INVALID_IN_REASON.test(reason) ? (STATUS_CODES[status] ?? '') : reason;
 }

@@ -5,7 +5,7 @@ import type { Clause } from '../../config/schema/conditions.js';
 import type { CorsSettings } from '../../config/schema/cors.js';
 import type { Candidate } from '../../routing/candidates.js';
 import { allowsMethod } from '../../routing/conditions.js';
-import { Request, type RequestHead } from '../../routing/request.js';
+import type { Request } from '../../routing/request.js';
 import { Router } from '../../routing/router.js';
 import type { LocalReply } from '../local-reply.js';
 
@@ -30,14 +30,14 @@ export class Preflights {
   }
 
   /** Undefined unless `request` is a preflight for a route that has `cors`. */
-  match(head: RequestHead, request: Request): Candidate | undefined {
+  match(request: Request): { match: Candidate; cors: CorsSettings } | undefined {
     const method =
       request.method === 'OPTIONS' && request.header('origin') && request.header('access-control-request-method');
     if (!method) return undefined;
-    const toFollow = new Request({ ...head, method }, request.origin);
+    const toFollow = request.with({ method });
     const matches = [this.lenient.match(toFollow), this.router.match(toFollow)];
-    const usable = matches.filter((match) => match?.route.cors);
-    return usable.find((match) => allowedOrigin(match!.route.cors as CorsSettings, request)) ?? usable[0];
+    const usable = matches.flatMap((match) => (match?.route.cors ? { match, cors: match.route.cors } : []));
+    return usable.find(({ cors }) => allowedOrigin(cors, request)) ?? usable[0];
   }
 }
 

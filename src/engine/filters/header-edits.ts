@@ -1,14 +1,15 @@
 import { removeHeaders, type RawHeaders } from '../../http/headers.js';
 import { toWire } from '../../http/paths.js';
 import type { HeaderEdits } from '../../config/schema/routes.js';
-import { valueOf, type Routed } from '../../keys/keys.js';
+import { valueOf } from '../../keys/keys.js';
+import type { KeySubject } from '../../keys/sources.js';
 
 /** CGI and its heirs read _ as -, so a client could pass one spelling off as the other. */
 const fold = (name: string): string => name.toLowerCase().replaceAll('_', '-');
 
-export function applyEdits(headers: RawHeaders, edits: HeaderEdits, routed: Routed): void {
+export function applyEdits(headers: RawHeaders, edits: HeaderEdits, subject: KeySubject): void {
   if (edits.size === 0) return;
-  const added = headersSetBy(edits, routed);
+  const added = headersSetBy(edits, subject);
   removeHeaders(headers, (name) => isEditedBy(edits, name));
   headers.push(...added);
 }
@@ -18,11 +19,11 @@ export function isEditedBy(edits: HeaderEdits, name: string): boolean {
   return false;
 }
 
-export function headersSetBy(edits: HeaderEdits, routed: Routed): RawHeaders {
+export function headersSetBy(edits: HeaderEdits, subject: KeySubject): RawHeaders {
   const headers: RawHeaders = [];
   for (const [name, edit] of edits) {
     if (typeof edit === 'string') headers.push(name, edit);
-    const value = edit && typeof edit === 'object' ? valueOf(edit.from, routed) : undefined;
+    const value = edit && typeof edit === 'object' ? valueOf(edit.from, subject) : undefined;
     if (value) headers.push(name, toWire(value).replace(/[^\t -~\x80-\xff]/g, encodeURIComponent));
   }
   return headers;

@@ -2,6 +2,7 @@ import { HeaderNames, removeHeaders, type RawHeaders } from '../../http/headers.
 import { SECOND } from '../../util/units.js';
 import type { Config } from '../../config/model.js';
 import type { Charge } from '../../limits/charge.js';
+import { isStricter } from '../../limits/verdicts.js';
 import { wholeSeconds } from '../local-reply.js';
 import type { Charges } from '../limit-resolver.js';
 
@@ -9,7 +10,7 @@ const LEGACY = new HeaderNames(['x-ratelimit-limit', 'x-ratelimit-remaining', 'x
 
 /**
  * Tells the client of its allowance. Dry runs stay out of sight.
- * @param elapsed the time since the bill was answered
+ * @param elapsed the time since the limits answered
  */
 export function addLimitHeaders(
   headers: RawHeaders,
@@ -18,7 +19,7 @@ export function addLimitHeaders(
   elapsed: number,
 ): void {
   let closest: Charge | undefined;
-  for (const charge of charges) if (isShown(charge) && (!closest || isCloser(charge, closest))) closest = charge;
+  for (const charge of charges) if (isShown(charge) && (!closest || isStricter(charge, closest))) closest = charge;
   if (!closest || style === 'none') return;
 
   if (style !== 'ietf') {
@@ -39,12 +40,6 @@ export function addLimitHeaders(
 
 function isShown({ limit, isUnknown }: Charge): boolean {
   return !limit.dry_run && !isUnknown;
-}
-
-function isCloser(charge: Charge, than: Charge): boolean {
-  if (charge.fits !== than.fits) return !charge.fits;
-  if (!charge.fits) return charge.wait > than.wait;
-  return charge.remaining === than.remaining ? charge.resetIn > than.resetIn : charge.remaining < than.remaining;
 }
 
 /** On a refusal it agrees with Retry-After; otherwise it is the time until the allowance is whole again. */

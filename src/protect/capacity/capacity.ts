@@ -1,12 +1,13 @@
 import type { Protection } from '../../config/schema/upstreams.js';
 import type { Backlog } from '../queue/fair-queue.js';
 import { Pacer } from './pacer.js';
-import { Slots } from './slots.js';
+import type { Slots } from './slots.js';
 
 /** What an upstream can take: its pace and its slots. This one has them all to itself. */
 export class Capacity {
-  readonly slots = new Slots();
   protected readonly pacer = new Pacer();
+
+  constructor(protected readonly slots: Slots) {}
 
   configure(settings: Protection, now: number): void {
     this.slots.configure(settings.concurrency);
@@ -34,11 +35,6 @@ export class Capacity {
     return ++this.slots.inUse;
   }
 
-  /** Counts a retry, which takes a turn but no further slot. */
-  owe(cost: number, now: number): void {
-    this.pacer.spend(cost, now, 0);
-  }
-
   /** The likely wait of a request with `backlog` before it, from `start` on. */
   waitFor({ requests, cost }: Backlog, start: number): number {
     return Math.max(this.pacer.waitFor(cost, start), this.slots.waitFor(requests));
@@ -46,4 +42,7 @@ export class Capacity {
 
   /** Slots have been freed, or the queue has changed. */
   update(): void {}
+
+  /** Another has taken its place. */
+  close(): void {}
 }

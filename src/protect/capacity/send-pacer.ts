@@ -1,44 +1,86 @@
+import type { Protection } from '../../config/schema/upstreams.js';
 import type { Clock } from '../../util/time/clock.js';
 import { Deadline, INSTANT } from '../../util/time/deadline.js';
+import type { Ticket } from '../queue/ticket.js';
 import { Pacer, SLACK } from './pacer.js';
 
-/** With more than this much waiting here, the gate lets nothing further out of its queue. */
+/** With more than this many milliseconds of requests held here, the gate grants no more. */
 const CROWDED = 100;
 
+interface Held {
+  since: number;
+  send: (waited: number) => void;
+}
+
 /**
- * Enforces the pace a second time, at the moment of writing. Requests leave the queue evenly, but one that has to
- * open a connection is caught up by the next, and a retry does not come from the queue at all.
+ * Keeps granted requests their distance apart at the moment of writing. They leave the gate evenly, but one that has to
+ * open a connection is caught up by the next. It decides nothing else: the order is the gate's, and so is the bound.
  */
 export class SendPacer {
-  readonly pacer = new Pacer();
-  private readonly line: { cost: number; send: () => void }[] = [];
+  private readonly pacer = new Pacer();
+  private readonly held = new Map<Ticket, Held>();
+  private heldCost = 0;
   private readonly deadline: Deadline;
 
   constructor(
     private readonly clock: Clock,
-    private readonly onMoved: () => void,
+    private readonly onRoom: () => void,
   ) {
-    this.deadline = new Deadline(clock, () => this.advance());
+    this.deadline = new Deadline(clock, () => this.release());
+  }
+
+  get size(): number {
+    return this.held.size;
   }
 
   get isCrowded(): boolean {
-    return this.line.length * this.pacer.interval > CROWDED;
+    return this.held.size * this.pacer.interval > CROWDED;
   }
 
-  /** Whether a send may go now. If so, it is counted. */
+  configure(settings: Protection, now: number): void {
+    this.pacer.configure(settings, now);
+    this.schedule();
+  }
+
+  /** Whether a request may be written now. If so, it is counted. */
   tryPass(cost: number): boolean {
-    return this.line.length === 0 && this.spend(cost);
+    return this.held.size === 0 && this.spend(cost);
   }
 
-  join(cost: number, send: () => void): void {
-    this.line.push({ cost, send });
-    this.deadline.set(this.pacer.readyAt);
+  /** Returns false, and holds nothing, if the wait would be longer than `maxWait`. `send` must not throw. */
+  join(ticket: Ticket, maxWait: number, send: Held['send']): boolean {
+    const since = this.clock.now();
+    if (this.pacer.waitFor(this.heldCost, since) > maxWait) return false;
+    this.held.set(ticket, { since, send });
+    this.heldCost += ticket.cost;
+    this.schedule();
+    return true;
   }
 
-  advance(): void {
-    while (this.line.length > 0 && this.spend(this.line[0]!.cost)) this.line.shift()!.send();
-    if (this.line.length > 0) this.deadline.set(this.pacer.readyAt);
-    this.onMoved();
+  leave(ticket: Ticket): void {
+    if (this.held.size === 0 || !this.held.delete(ticket)) return;
+    this.heldCost -= ticket.cost;
+    this.schedule();
+  }
+
+  /** Corrects for a request that was written later than it passed. */
+  sentAt(cost: number, now: number): void {
+    this.pacer.sentLate(cost, now);
+  }
+
+  private release(): void {
+    for (const [ticket, { since, send }] of this.held) {
+      if (!this.spend(ticket.cost)) break;
+      this.leave(ticket);
+      send(this.clock.now() - since);
+    }
+    this.schedule();
+    this.onRoom();
+  }
+
+  private schedule(): void {
+    if (this.held.size > 0) this.deadline.set(this.pacer.readyAt);
+    else this.deadline.cancel();
   }
 
   private spend(cost: number): boolean {

@@ -1,11 +1,12 @@
+import type { Protection } from '../../config/schema/upstreams.js';
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
-import type { Protection } from '../../config/schema/upstreams.js';
-import type { PermitGrant, PermitRequest, Coordinator } from './coordinator.js';
-import type { Backlog, Demand } from '../queue/fair-queue.js';
-import { SLACK } from './pacer.js';
 import type { Availability } from '../availability.js';
+import type { Backlog, Demand } from '../queue/fair-queue.js';
 import { Capacity } from './capacity.js';
+import type { Coordinator, PermitGrant, PermitRequest } from './coordinator.js';
+import { SLACK } from './pacer.js';
+import type { Slots } from './slots.js';
 
 /** A wake-up can be lost, so a process that waits also asks this often. */
 const ASK_EVERY = 100;
@@ -18,59 +19,72 @@ const MOST_WANTED = 500;
 const MOST_MISSED_TURNS = 3;
 
 export interface CapacityUser {
-  readonly pauses: Availability;
+  readonly availability: Availability;
   demand(): Demand | undefined;
   /** There may be permits now, or it may be known that there are none. */
   capacityChanged(): void;
 }
 
-/** An upstream's capacity, shared with other processes. While the coordinator is down, each has an equal share. */
+/** The last request to the coordinator, and its answer. */
+interface Exchange {
+  request: PermitRequest;
+  grant: PermitGrant;
+}
+
+type State =
+  /** The coordinator is down, so this process keeps to an equal share. */
+  | { phase: 'alone' | 'closed' }
+  /**
+   * `current`: the coordinator knows all that it needs to. `due`: it must be asked again.
+   * `asking`: a call is out. `overtaken`: a call is out, and another is due after it.
+   */
+  | { phase: 'current' | 'due' | 'asking' | 'overtaken'; last: Exchange | undefined };
+
+/** An upstream's capacity, shared with other processes through a coordinator. */
 export class SharedCapacity extends Capacity {
-  private settings!: Protection;
+  private state: State;
   /** For each permit in hand, when its request may be sent. */
   private permits: number[] = [];
-  private claimed: PermitRequest | undefined;
-  private latest: PermitGrant | undefined;
-  private isAsking = false;
-  private isStale = false;
+  /** Turns that requests have taken beyond what their permits paid for. */
   private extraTurns = 0;
   private missedTurns = 0;
   /** Our clock, less the coordinator's, as the quickest answer has shown it. */
   private clockOffset = Infinity;
-  private aloneUntil = -Infinity;
+  /** Until then it needs a permit and must keep to its share as well. */
+  private recoveredAt = -Infinity;
   private timer: Timer | undefined;
 
   constructor(
+    slots: Slots,
+    private settings: Protection,
     private readonly upstream: string,
-    readonly coordinator: Coordinator,
+    private readonly coordinator: Coordinator,
     private readonly user: CapacityUser,
     private readonly clock: Clock,
   ) {
-    super();
+    super(slots);
+    this.state = coordinator.isUp ? { phase: 'current', last: undefined } : { phase: 'alone' };
     coordinator.watch(upstream, () => this.wake());
   }
 
   override configure(settings: Protection, now: number): void {
     this.settings = settings;
     super.configure(this.ownShare(), now);
-    this.isStale = this.claimed !== undefined;
+    if (this.last || this.slots.inUse > 0) this.markDue();
   }
 
   override get opensAt(): number {
     const now = this.clock.now();
-    const share = this.slots.inUse < Math.max(1, Math.floor(this.slots.limit / this.coordinator.processes));
-    if (!this.coordinator.isUp) return share ? this.pacer.readyAt : Infinity;
-    // Sending a paced request late would crowd the one that another process sends next.
-    while (this.settings.rate && this.permits[0]! < now - SLACK && this.missedTurns < MOST_MISSED_TURNS) {
-      while (this.permits[0]! < now - SLACK) this.permits.shift();
-      this.missedTurns++;
-    }
-    if (now < this.aloneUntil) return share ? Math.max(this.permits[0] ?? Infinity, this.pacer.readyAt) : Infinity;
-    return this.permits[0] ?? Infinity;
+    const hasShare = this.slots.inUse < Math.max(1, Math.floor(this.slots.limit / this.coordinator.processes));
+    if (!this.isSharing) return hasShare ? this.pacer.readyAt : Infinity;
+    if (this.settings.rate) this.dropMissedTurns(now);
+    const next = this.permits[0] ?? Infinity;
+    if (now >= this.recoveredAt) return next;
+    return hasShare ? Math.max(next, this.pacer.readyAt) : Infinity;
   }
 
   override get isUndecided(): boolean {
-    return this.coordinator.isUp && !this.isScarce;
+    return this.isSharing && !this.shortage;
   }
 
   override get promised(): number {
@@ -78,53 +92,63 @@ export class SharedCapacity extends Capacity {
   }
 
   override take(cost: number, now: number, slack: number): number {
-    if (!this.coordinator.isUp || now < this.aloneUntil) this.pacer.spend(cost, now, slack);
+    const { last } = this;
+    if (!last || now < this.recoveredAt) this.pacer.spend(cost, now, slack);
     this.slots.inUse++;
-    if (!this.coordinator.isUp) return this.slots.inUse * this.coordinator.processes;
+    if (!last) return this.slots.inUse * this.coordinator.processes;
     this.permits.shift();
     this.missedTurns = 0;
-    this.extraTurns += Math.max(0, cost - this.claimed!.cost);
-    return this.latest!.held - this.permits.length;
-  }
-
-  override owe(cost: number, now: number): void {
-    if (!this.coordinator.isUp) return super.owe(cost, now);
-    this.extraTurns += cost;
-    this.update();
+    this.extraTurns += Math.max(0, cost - last.request.cost);
+    return last.grant.held - this.permits.length;
   }
 
   override waitFor({ requests, cost }: Backlog, start: number): number {
-    const { isUp, processes } = this.coordinator;
-    if (!isUp) return super.waitFor({ requests: requests * processes, cost }, start);
-    const { rate, burst = 1 } = this.settings;
-    const interval = rate ? rate.period / rate.count : 0;
-    if (!this.isScarce)
-      return Math.max((cost + 1 - burst) * interval, this.slots.waitFor(requests - this.slots.limit), 0);
-    const { askAgainAt, clients } = this.latest!;
-    const slowness = Math.max(1, clients / this.claimed!.clients);
+    if (!this.isSharing) return super.waitFor({ requests: requests * this.coordinator.processes, cost }, start);
+    const { interval, shortage, slots } = this;
+    const { burst = 1 } = this.settings;
+    if (!shortage) return Math.max((cost + 1 - burst) * interval, slots.waitFor(requests - slots.limit), 0);
+    const { askAgainAt, clients } = shortage.grant;
+    const slowness = Math.max(1, clients / shortage.request.clients);
     const firstTurn = askAgainAt > 0 ? Math.max(0, askAgainAt + this.clockOffset - start) : 0;
-    return Math.max(firstTurn + cost * interval * slowness, this.slots.waitFor(requests) * slowness);
+    return Math.max(firstTurn + cost * interval * slowness, slots.waitFor(requests) * slowness);
   }
 
   override update(): void {
-    if (!this.coordinator.isUp) return;
+    const { state, last, shortage } = this;
+    if (!this.isSharing) return;
     const demand = this.user.demand();
     // A permit that nobody here can use now belongs to someone else.
     if (!demand) this.permits = [];
-    if (this.isAsking) return;
-    const { claimed, latest } = this;
-    const hasFreed =
-      this.slots.inUse + this.permits.length < (claimed ? claimed.held + (latest?.turns.length ?? 0) : 0);
+    if (state.phase === 'asking' || state.phase === 'overtaken') return;
     const wants = Math.max(0, (demand?.requests ?? 0) - this.permits.length);
-    const isNews = this.isScarce ? wants === 0 || demand!.lane !== claimed!.lane : wants > 0;
-    if (hasFreed || isNews || this.isStale || this.extraTurns > 0 || this.user.pauses.unshared.length > 0) {
-      void this.ask(wants, demand);
-    }
+    const hasFreed = last && this.slots.inUse + this.permits.length < last.request.held + last.grant.turns.length;
+    const hasNewDemand = shortage ? wants === 0 || demand?.lane !== shortage.request.lane : wants > 0;
+    const hasNews = this.extraTurns > 0 || this.user.availability.unshared.length > 0;
+    if (state.phase === 'due' || hasFreed || hasNewDemand || hasNews) void this.ask(wants, demand);
   }
 
-  /** Whether the coordinator has said that some must wait. */
-  private get isScarce(): boolean {
-    return this.latest !== undefined && this.latest.turns.length < this.claimed!.wants;
+  override close(): void {
+    this.state = { phase: 'closed' };
+    this.timer?.cancel();
+  }
+
+  private get isSharing(): boolean {
+    return 'last' in this.state;
+  }
+
+  private get last(): Exchange | undefined {
+    return 'last' in this.state ? this.state.last : undefined;
+  }
+
+  /** The last exchange, if the coordinator said in it that some must wait. */
+  private get shortage(): Exchange | undefined {
+    const { last } = this;
+    return last && last.grant.turns.length < last.request.wants ? last : undefined;
+  }
+
+  private get interval(): number {
+    const { rate } = this.settings;
+    return rate ? rate.period / rate.count : 0;
   }
 
   private ownShare(): Protection {
@@ -134,58 +158,83 @@ export class SharedCapacity extends Capacity {
     return { ...this.settings, rate: ownRate, burst: Math.max(1, Math.floor(burst / processes)) };
   }
 
+  /** Sending a paced request late would crowd the one that another process sends next. */
+  private dropMissedTurns(now: number): void {
+    const isMissed = (): boolean => (this.permits[0] ?? Infinity) < now - SLACK;
+    if (!isMissed() || this.missedTurns >= MOST_MISSED_TURNS) return;
+    while (isMissed()) this.permits.shift();
+    this.missedTurns++;
+  }
+
+  private markDue(): void {
+    const { state } = this;
+    if (state.phase === 'current') state.phase = 'due';
+    else if (state.phase === 'asking') state.phase = 'overtaken';
+  }
+
+  /** The coordinator has permits for this process, or has gone down, or has come back; or it is time to ask again. */
   private wake(): void {
     const now = this.clock.now();
+    if (this.state.phase === 'closed') return;
     if (!this.coordinator.isUp) {
+      this.state = { phase: 'alone' };
       this.permits = [];
-      this.latest = undefined;
-      this.aloneUntil = Infinity;
       this.pacer.configure(this.ownShare(), now);
-    } else if (this.aloneUntil === Infinity) {
-      this.aloneUntil = now + RECOVERY;
+    } else if (this.state.phase === 'alone') {
+      this.state = { phase: 'due', last: undefined };
+      this.recoveredAt = now + RECOVERY;
+    } else {
+      this.markDue();
     }
-    this.isStale = true;
     this.user.capacityChanged();
   }
 
   private async ask(wants: number, demand: Demand | undefined): Promise<void> {
-    const { rate, burst = 1 } = this.settings;
     const askedAt = this.clock.now();
-    const request: PermitRequest = {
+    const request = this.requestFor(wants, demand, askedAt);
+    const asking: State = { phase: 'asking', last: this.last };
+    this.state = asking;
+    this.extraTurns = 0;
+    const grant = await this.coordinator.allot(this.upstream, request).catch(() => undefined);
+    // After a failure, asking again at once could spin.
+    if (!grant) await new Promise<void>((resolve) => this.clock.idly(ASK_EVERY, resolve));
+    // An answer from before an outage says nothing of the state after it.
+    if (this.state !== asking) return;
+    const isDue = asking.phase === 'overtaken' || !grant;
+    this.state = { phase: isDue ? 'due' : 'current', last: grant ? { request, grant } : asking.last };
+    if (grant) this.accept(request, grant, askedAt);
+    this.user.capacityChanged();
+  }
+
+  private requestFor(wants: number, demand: Demand | undefined, now: number): PermitRequest {
+    const { slots } = this;
+    return {
       owner: this.coordinator.owner,
-      slots: this.slots.limit < Infinity ? this.slots.limit : 0,
-      isEstimated: this.slots.isEstimated,
-      interval: rate ? rate.period / rate.count : 0,
-      burst,
-      held: this.slots.inUse + this.permits.length,
+      slots: slots.limit < Infinity ? slots.limit : 0,
+      isEstimated: slots.isEstimated,
+      interval: this.interval,
+      burst: this.settings.burst ?? 1,
+      held: slots.inUse + this.permits.length,
       wants: Math.min(wants, MOST_WANTED),
       lane: demand?.lane ?? 0,
       clients: demand?.clients ?? 1,
       cost: demand?.cost ?? 1,
       extraTurns: this.extraTurns,
-      pauses: this.user.pauses.unshared.splice(0).map(([target, until]) => [target, until - askedAt]),
+      pauses: this.user.availability.unshared.splice(0).map(([target, until]) => [target, until - now]),
     };
-    [this.isAsking, this.isStale, this.extraTurns] = [true, false, 0];
-    const grant = await this.coordinator.allot(this.upstream, request).catch(() => undefined);
-    if (grant) this.accept(request, grant, askedAt);
-    // Asking again at once could spin.
-    else await new Promise<void>((resolve) => this.clock.idly(ASK_EVERY, resolve));
-    this.isAsking = false;
-    this.user.capacityChanged();
   }
 
   private accept(request: PermitRequest, grant: PermitGrant, askedAt: number): void {
-    const now = this.clock.now();
     // The coordinator read its clock between our asking and now, which also corrects for any drift or jump.
-    const offset = (this.clockOffset = Math.min(Math.max(this.clockOffset, askedAt - grant.now), now - grant.now));
-    [this.claimed, this.latest] = [request, grant];
+    const offset = Math.min(Math.max(this.clockOffset, askedAt - grant.now), this.clock.now() - grant.now);
+    this.clockOffset = offset;
     for (const turn of grant.turns) this.permits.push(turn + offset);
     if (!grant.leads) this.slots.follow(grant.slots);
-    for (const [target, until] of grant.pauses) this.user.pauses.learn(target, until + offset);
+    for (const [target, until] of grant.pauses) this.user.availability.learn(target, until + offset);
 
     this.timer?.cancel();
     const pacedIn = grant.askAgainAt > 0 ? grant.askAgainAt - grant.now : Infinity;
-    const delay = this.isScarce ? Math.min(ASK_EVERY, pacedIn) : RENEW_EVERY;
+    const delay = this.shortage ? Math.min(ASK_EVERY, pacedIn) : RENEW_EVERY;
     if (request.held + request.wants > 0 || grant.turns.length > 0)
       this.timer = this.clock.idly(delay, () => this.wake());
   }

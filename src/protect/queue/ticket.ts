@@ -1,7 +1,10 @@
 import type { Timer } from '../../util/time/clock.js';
 import type { ProblemCode } from '../../http/problems.js';
 
-/** Whoever presents a ticket. Exactly one of `granted` and `refused` is called, unless it leaves first. */
+/**
+ * Whoever presents a ticket. Exactly one of `granted` and `refused` is called, unless it leaves first. The gate has
+ * finished its own update by then, so a holder may call back into it. None of these may throw.
+ */
 export interface TicketHolder {
   granted(): void;
   refused(code: ProblemCode, retryIn: number): void;
@@ -16,11 +19,15 @@ export class Ticket {
   transfer: 'upload' | 'download' | undefined;
   /** The paused target that this request is to try. */
   probes: string | undefined;
+  /** What its holder has yet to be told. */
+  notice: 'granted' | 'evicted' | { code: ProblemCode; retryIn: number } | undefined;
+  queuedAt = 0;
+  /** The time that it spent in the queue, once it has left that. */
+  waited = 0;
   grantedAt = 0;
   /** Requests in progress at the upstream when this one was granted, itself included. */
   load = 0;
   expiry: Timer | undefined;
-  graceUntil = 0;
 
   /** Kept by the queue. */
   arrival = 0;
@@ -39,4 +46,11 @@ export class Ticket {
     readonly cost: number,
     readonly maxWait: number,
   ) {}
+
+  /** Returns `waited` the first time, and then 0. */
+  takeWait(): number {
+    const { waited } = this;
+    this.waited = 0;
+    return waited;
+  }
 }

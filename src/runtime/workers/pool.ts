@@ -107,6 +107,8 @@ export class WorkerPool implements Runner {
   async drain(timeout: number): Promise<number> {
     this.state = 'draining';
     const cuts = await this.askAll(({ channel }) => channel.askWithin(timeout + DEADLINES.drain, 'drain', timeout));
+    // One that is writing to a paused terminal could not exit by itself.
+    if (process.stdout.isTTY || process.stderr.isTTY) for (const worker of this.workers) worker.kill();
     await this.backend.close().finally(() => this.stdout?.close());
     return cuts.reduce<number>((sum, cut) => sum + (typeof cut === 'number' ? cut : 0), 0);
   }
@@ -146,7 +148,8 @@ export class WorkerPool implements Runner {
     try {
       if (this.state === 'draining') throw new Failure('the gateway is shutting down');
       if (!hasEnded) this.workers.add(worker);
-      const urls = await worker.channel.askWithin(DEADLINES.start, 'start', this.config, worker.owner, this.name);
+      const options = { name: this.name, isReplacement: this.state === 'running' };
+      const urls = await worker.channel.askWithin(DEADLINES.start, 'start', this.config, worker.owner, options);
       worker.isListening = true;
       this.log.info({ worker: id, pid }, `Worker ${id} is running`);
       return urls;

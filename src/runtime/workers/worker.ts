@@ -7,7 +7,7 @@ import { openBackend } from '../../stores/open.js';
 import { PrimaryBackend } from '../../stores/primary/backend.js';
 import type { SessionApi } from '../../stores/primary/worker-session.js';
 import { createEventLog } from '../../telemetry/event-log.js';
-import { Gateway } from '../gateway.js';
+import { Gateway, type GatewayOptions } from '../gateway.js';
 
 const log = createEventLog();
 let primary: PrimaryBackend;
@@ -15,9 +15,11 @@ let primary: PrimaryBackend;
 let gateway: Promise<Gateway>;
 
 const api = {
-  start: async (config: Config, owner: string, name: string) => {
+  start: async (config: Config, owner: string, options: GatewayOptions) => {
     primary = new PrimaryBackend(channel, owner, config.workers, systemClock);
-    gateway = openBackend(config, systemClock, log, primary).then((backend) => new Gateway(config, backend, log, name));
+    gateway = openBackend(config, systemClock, log, primary).then(
+      (backend) => new Gateway(config, backend, log, options),
+    );
     return (await gateway).listen();
   },
   configure: async (config: Config) => (await gateway).configure(config),

@@ -3,7 +3,7 @@ import type { Clock } from '../../util/time/clock.js';
 import { messageOf } from '../../util/errors.js';
 import type { Log } from '../../util/log.js';
 import { SECOND } from '../../util/units.js';
-import { showable } from '../../keys/keys.js';
+import { showable } from '../../keys/syntax.js';
 import type { PermitGrant, PermitRequest, Coordinator } from '../../protect/capacity/coordinator.js';
 import { connect } from './client.js';
 import { isCallError } from './errors.js';
@@ -76,7 +76,7 @@ export class RedisCoordinator implements Coordinator {
   /** Frees the slots that this process still holds, rather than leaving them to lapse. */
   async close(): Promise<void> {
     this.subscriber?.disconnect();
-    this.listeners.clear();
+    this.subscriber = undefined;
     const nothing = { held: 0, wants: 0, extraTurns: 0, pauses: [] };
     await Promise.allSettled(
       Array.from(this.requests, ([upstream, request]) => this.allot(upstream, { ...request, ...nothing })),

@@ -3,12 +3,12 @@ import type { Cluster, Redis } from 'ioredis';
 import { DAY, SECOND } from '../../util/units.js';
 import type { RedisConfig } from '../../config/model.js';
 import { confirmDatabase, connect, keyPrefixOf } from '../redis/client.js';
-import type { LimitRecord } from './matching.js';
+import type { Records } from './records.js';
 
 /** Longer than any quota's period. Running gateways renew it. */
 const KEEP_FOR = 62 * DAY;
 
-/** A fleet's records of its limits. They are needed seldom and by the primary too, so each use has its own connection. */
+/** A fleet's records of its limits and upstreams. They are needed seldom and by the primary too, so each use has its own connection. */
 export class RedisRecords {
   private readonly key: string;
 
@@ -17,14 +17,14 @@ export class RedisRecords {
   }
 
   /** Undefined if Redis has none. Rejects if it cannot be reached. */
-  read(): Promise<LimitRecord[] | undefined> {
+  read(): Promise<Records | undefined> {
     return this.connected(async (client) => {
       const [text] = await Promise.all([client.get(this.key), client.pexpire(this.key, KEEP_FOR)]);
-      return text ? (JSON.parse(text) as LimitRecord[]) : undefined;
+      return text ? (JSON.parse(text) as Records) : undefined;
     });
   }
 
-  async write(records: readonly LimitRecord[]): Promise<void> {
+  async write(records: Records): Promise<void> {
     await this.connected((client) => client.set(this.key, JSON.stringify(records), 'PX', KEEP_FOR));
   }
 

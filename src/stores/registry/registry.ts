@@ -1,5 +1,3 @@
-import { readdir } from 'node:fs/promises';
-import { join } from 'node:path';
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { messageOf } from '../../util/errors.js';
 import type { Log } from '../../util/log.js';
@@ -7,21 +5,14 @@ import { listed } from '../../util/text.js';
 import { SECOND } from '../../util/units.js';
 import { ConfigError, formatPath } from '../../config/diagnostics/diagnostics.js';
 import type { Config, Limit } from '../../config/model.js';
-import { configTag } from '../disk/counter-file.js';
-import { StateFile, type Format, type Line } from '../disk/state-file.js';
-import { changesBetween, isLasting, matchLimits, recordsOf, type LimitRecord, type Matching } from './matching.js';
+import { changesBetween, isLasting, matchLimits, recordsOf, type LimitRecord, type Matching } from './limits.js';
+import { readFromDisk, writeToDisk, type Records } from './records.js';
 import type { RedisRecords } from './redis-records.js';
+import { matchUpstreams } from './upstreams.js';
 
 const SYNC_EVERY = 10 * SECOND;
 const RETRY_EVERY = SECOND;
 const MOST_NOTES = 20;
-
-const FORMAT: Format<{ limits: LimitRecord[] }> = {
-  format: 'weir-limits',
-  version: 1,
-  ifDeleted: 'start afresh any limit inside a route that has been edited',
-  isBatch: (line): line is Line & { limits: LimitRecord[] } => Array.isArray(line.limits),
-};
 
 interface Tracked {
   config: Config;
@@ -31,11 +22,11 @@ interface Tracked {
 }
 
 /**
- * Keeps a limit's counters through edits to the config, by giving it the id that it had before. What it knows of
- * earlier configs is in Redis for a fleet, and otherwise in `state_dir`.
+ * Keeps a limit's counters and an upstream's slots through edits to the config, by giving each the id that it had
+ * before. What it knows of earlier configs is in Redis for a fleet, and otherwise in `state_dir`.
  */
-export class LimitRegistry {
-  private records: LimitRecord[] | undefined;
+export class Registry {
+  private records: Records | undefined;
   private running: Tracked | undefined;
   private redis: RedisRecords | undefined;
   private isInRedis = false;
@@ -57,19 +48,20 @@ export class LimitRegistry {
     // Every gateway of a fleet must reach the same ids, so there only what Redis remembers can count.
     const limits = config.redis ? config.limits.filter(isLasting) : config.limits;
     const tracked = { config, limits, next: recordsOf(limits, config) };
-    if (config.redis && limits.length > 0)
+    if (config.redis && (limits.length > 0 || config.upstreams.some(({ protect }) => protect)))
       this.redis ??= new (await import('./redis-records.js')).RedisRecords(config.redis);
     const inRedis = await this.redis?.read().catch(() => null);
     const known = inRedis ?? this.records ?? (await readFromDisk(config));
-    const matching = matchLimits(known ?? [], tracked.next);
+    const matching = matchLimits(known?.limits ?? [], tracked.next);
     refuseUnclear(tracked, matching);
-    applyIds(tracked);
+    const records = { limits: matching.records, upstreams: matchUpstreams(known?.upstreams ?? [], config.upstreams) };
+    applyIds(tracked, records);
     return async () => {
-      [this.running, this.records] = [tracked, matching.records];
+      [this.running, this.records] = [tracked, records];
       if (known) this.report(tracked, matching);
-      else if (this.redis && inRedis === undefined) this.reportNoRecord(config);
-      this.isInRedis = inRedis !== null && (await this.writeToRedis());
-      await this.writeToDisk(tracked, matching.records);
+      else if (limits.length > 0 && this.redis && inRedis === undefined) this.reportNoRecord(config);
+      this.isInRedis = inRedis !== null && (await this.writeToRedis(records));
+      await this.saveIfNeeded(tracked, records);
       this.syncLater();
     };
   }
@@ -99,17 +91,17 @@ export class LimitRegistry {
     );
   }
 
-  private async writeToRedis(): Promise<boolean> {
-    return (await this.redis?.write(this.records!).catch(() => false)) !== false;
+  private async writeToRedis(records: Records): Promise<boolean> {
+    return (await this.redis?.write(records).catch(() => false)) !== false;
   }
 
   /** Only where counters are saved too, or where a start without Redis would otherwise get an id wrong. */
-  private async writeToDisk({ config, limits, next }: Tracked, records: LimitRecord[]): Promise<void> {
+  private async saveIfNeeded({ config, limits, next }: Tracked, records: Records): Promise<void> {
     const needsFile = limits.some((limit) => isSavedLocally(limit, config));
     if (!needsFile && !(config.redis && next.some(({ id, written }) => id !== written))) return;
-    await fileOf(config)
-      .write([{ limits: records }])
-      .catch((error) => this.log.warn({}, `The record of the limits cannot be saved: ${messageOf(error)}`));
+    await writeToDisk(config, records).catch((error) =>
+      this.log.warn({}, `The record of the limits cannot be saved: ${messageOf(error)}`),
+    );
   }
 
   private syncLater(): void {
@@ -124,12 +116,15 @@ export class LimitRegistry {
 
   /** Restores the record if Redis has lost it, and catches up if Redis was away when the config was loaded. */
   private async sync(): Promise<void> {
-    const tracked = this.running!;
-    const inRedis = await this.redis!.read();
-    if (tracked !== this.running || (inRedis && this.isInRedis)) return;
-    if (inRedis) this.records = matchLimits(inRedis, tracked.next).records;
-    if (applyIds(tracked)) this.onChange();
-    this.isInRedis = await this.writeToRedis();
+    const { running, records } = this;
+    const inRedis = await this.redis?.read();
+    if (!running || !records || running !== this.running || (inRedis && this.isInRedis)) return;
+    if (inRedis) {
+      records.limits = matchLimits(inRedis.limits, running.next).records;
+      records.upstreams = matchUpstreams(inRedis.upstreams, running.config.upstreams);
+    }
+    if (applyIds(running, records)) this.onChange();
+    this.isInRedis = await this.writeToRedis(records);
   }
 }
 
@@ -137,22 +132,14 @@ function isSavedLocally(limit: Limit, { redis, isEmbedded }: Config): boolean {
   return (!redis || limit.scope === 'instance') && (isEmbedded ? limit.algorithm === 'quota' : isLasting(limit));
 }
 
-function fileOf(config: Config): StateFile<{ limits: LimitRecord[] }> {
-  return new StateFile(join(config.state_dir, `limits-${configTag(config)}.jsonl`), FORMAT);
-}
-
-/** A config that has been renamed still has its quotas, so it takes the record of the only other config. */
-async function readFromDisk(config: Config): Promise<LimitRecord[] | undefined> {
-  const names = await readdir(config.state_dir).catch(() => []);
-  const [only, more] = names.filter((name) => /^limits-.*\.jsonl$/.test(name));
-  const isRenamed = only && !more && config.limits.some(({ algorithm }) => algorithm === 'quota');
-  return (await (isRenamed ? new StateFile(join(config.state_dir, only), FORMAT) : fileOf(config)).read())?.[0]?.limits;
-}
-
-/** Returns whether any has changed. */
-function applyIds({ limits, next }: Tracked): boolean {
-  const hasChanged = limits.some(({ id }, i) => id !== next[i]!.id);
-  limits.forEach((limit, i) => (limit.id = next[i]!.id));
+/** The records start with those of the config itself, in its order. Returns whether any id has changed. */
+function applyIds({ config, limits }: Tracked, records: Records): boolean {
+  const ids = [...records.limits.slice(0, limits.length), ...records.upstreams].map(({ id }) => id);
+  let hasChanged = false;
+  [...limits, ...config.upstreams].forEach((item, i) => {
+    hasChanged ||= item.id !== ids[i];
+    item.id = ids[i] ?? item.id;
+  });
   return hasChanged;
 }
 

@@ -12,9 +12,9 @@ export function namesConnectionScheme(challengeOrCredentials: string): boolean {
 
 export function signsInConnection(headers: RawHeaders): boolean {
   for (let i = 0; i < headers.length; i += 2) {
-    const name = headers[i]!;
+    const name = headers[i] ?? '';
     const isCredential = isNamed(name, 'authorization') || isNamed(name, 'proxy-authorization');
-    if (isCredential && namesConnectionScheme(headers[i + 1]!)) return true;
+    if (isCredential && namesConnectionScheme(headers[i + 1] ?? '')) return true;
   }
   return false;
 }
@@ -26,32 +26,52 @@ export interface Binding {
   client: string;
 }
 
-/** The upstream connections that one client connection has signed in, or has begun to. They end with it. */
+/** A client's connection. */
+export interface ClientSession {
+  readonly isClosed: boolean;
+}
+
+/** The upstream connections that clients' connections have signed in, or have begun to. Each ends with its client's. */
 export class BoundConnections {
-  private byPool: Map<Pool, Binding> | undefined;
-  private isClosed = false;
+  /** The least recently used comes first. */
+  private readonly bySession = new Map<ClientSession, Map<Pool, Binding>>();
+  private size = 0;
+
+  /** @param capacity past this many, the least recently used are closed, and their clients sign in again */
+  constructor(private readonly capacity: number) {}
 
   /** The connection that this client's next request to `pool` must use, if there is one. */
-  take(pool: Pool, client: string): Binding | undefined {
-    const binding = this.byPool?.get(pool);
-    if (!binding) return undefined;
-    this.byPool!.delete(pool);
-    if (binding.client === client && binding.connection.isReusable && pool.targets.includes(binding.target))
+  take(session: ClientSession, pool: Pool, client: string): Binding | undefined {
+    const binding = this.size > 0 ? this.remove(session, pool) : undefined;
+    if (
+      !binding ||
+      (binding.client === client && binding.connection.isReusable && pool.targets.includes(binding.target))
+    ) {
       return binding;
+    }
     binding.connection.close();
     return undefined;
   }
 
-  keep(pool: Pool, binding: Binding): void {
-    if (this.isClosed) return binding.connection.close();
-    this.byPool ??= new Map();
-    this.byPool.get(pool)?.connection.close();
-    this.byPool.set(pool, binding);
+  keep(session: ClientSession, pool: Pool, binding: Binding): void {
+    if (session.isClosed) return binding.connection.close();
+    this.remove(session, pool)?.connection.close();
+    const byPool = this.bySession.get(session) ?? new Map<Pool, Binding>();
+    this.bySession.delete(session);
+    this.bySession.set(session, byPool.set(pool, binding));
+    const [oldest] = this.bySession.keys();
+    if (++this.size > this.capacity && oldest) this.close(oldest);
   }
 
-  close(): void {
-    this.isClosed = true;
-    for (const { connection } of this.byPool?.values() ?? []) connection.close();
-    this.byPool = undefined;
+  close(session: ClientSession): void {
+    for (const pool of this.bySession.get(session)?.keys() ?? []) this.remove(session, pool)?.connection.close();
+  }
+
+  private remove(session: ClientSession, pool: Pool): Binding | undefined {
+    const byPool = this.bySession.get(session);
+    const binding = byPool?.get(pool);
+    if (byPool?.delete(pool)) this.size--;
+    if (byPool?.size === 0) this.bySession.delete(session);
+    return binding;
   }
 }

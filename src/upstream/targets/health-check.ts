@@ -28,7 +28,7 @@ export class HealthCheck implements Receiver {
     if (!this.request || !this.done) return this.conclude({ outcome: 'passed' });
     const { path, host } = this.request;
     const headers = ['Host', host, 'User-Agent', 'weir-health-check'];
-    connection.send({ method: 'GET', path, headers, body: null, tunnel: undefined }, this);
+    connection.send({ method: 'GET', path, headers, body: null }, this);
   }
 
   skip(): void {
@@ -51,6 +51,12 @@ export class HealthCheck implements Receiver {
 
   ended(): void {
     this.conclude(this.status! < 400 ? { outcome: 'passed' } : { outcome: 'unwell', cause: `status ${this.status}` });
+  }
+
+  released(): void {}
+
+  crash(): void {
+    this.skip();
   }
 
   failed(error: Error): void {

@@ -1,6 +1,7 @@
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
 import type { Upstream } from '../../config/model.js';
+import type { Availability } from '../../protect/availability.js';
 
 const FAILED_REQUESTS = 3;
 const FAILED_CHECKS = 2;
@@ -17,16 +18,13 @@ export type CheckResult =
 export interface HealthHooks {
   /** Asks for the health path, or with none, only connects. */
   runCheck(done: (result: CheckResult) => void): void;
-  /** Whether no other target of its upstream is up. */
-  isLast(): boolean;
-  /** Whether it may be working on requests, of this process or another. */
+  /** Whether its threads may all be at work, for this process or another. It could not answer a check then. */
   mayBeBusy(): boolean;
   changed(isUp: boolean, cause: string): void;
 }
 
-/** Whether a target should get requests, judging by how they fare and by active checks. */
+/** Judges whether a target is up, by how its requests fare and by active checks, and tells the Availability. */
 export class Health {
-  isUp = true;
   private checks: Upstream['health'];
   private failedRequests = 0;
   private failedChecks = 0;
@@ -38,9 +36,15 @@ export class Health {
   private isStopped = false;
 
   constructor(
+    private readonly url: string,
+    private readonly availability: Availability,
     private readonly clock: Clock,
     private readonly hooks: HealthHooks,
   ) {}
+
+  private get isUp(): boolean {
+    return this.availability.isUp(this.url);
+  }
 
   configure(checks: Upstream['health']): void {
     const isSame = checks?.path === this.checks?.path && checks?.every === this.checks?.every;
@@ -66,9 +70,9 @@ export class Health {
 
   /** @param reached whether the request got as far as the target */
   failed(cause: string, reached: boolean): void {
-    if (++this.failedRequests < FAILED_REQUESTS || !this.isUp) return;
+    if (++this.failedRequests < FAILED_REQUESTS || !this.isUp || this.isStopped) return;
     // One slow or broken endpoint must not take out the last target.
-    if (reached && this.hooks.isLast()) return;
+    if (reached && this.availability.isLast(this.url)) return;
     this.set(false, cause);
     this.checkIn(reached ? this.bench : RECONNECT_EVERY);
     if (reached) this.bench = Math.min(this.bench * 2, LONGEST_BENCH);
@@ -76,9 +80,9 @@ export class Health {
 
   private set(isUp: boolean, cause: string): void {
     if (isUp === this.isUp) return;
-    this.isUp = isUp;
     this.failedRequests = 0;
     this.hooks.changed(isUp, cause);
+    this.availability.setUp(this.url, isUp);
   }
 
   private checkIn(delay: number): void {
@@ -105,8 +109,7 @@ export class Health {
   /** Real traffic outranks a check. But a target that says it is unwell is drained, as long as another can take over. */
   private isOverruled(outcome: CheckResult['outcome']): boolean {
     const isServing = this.checksSinceSuccess === 0;
-    if (outcome === 'unwell') return isServing && this.hooks.isLast();
-    // A server whose threads are all at work cannot answer a check.
-    return isServing || (outcome === 'silent' && this.hooks.isLast() && this.hooks.mayBeBusy() && !this.isFailing);
+    if (outcome === 'unwell') return isServing && this.availability.isLast(this.url);
+    return isServing || (outcome === 'silent' && this.hooks.mayBeBusy() && !this.isFailing);
   }
 }

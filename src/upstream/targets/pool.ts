@@ -1,28 +1,22 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Clock } from '../../util/time/clock.js';
-import type { Log } from '../../util/log.js';
 import type { Upstream } from '../../config/model.js';
 import type { Availability } from '../../protect/availability.js';
-import { Target, type TargetHost } from './target.js';
-
-/** Each request earns this much of a retry, so that retries add at most a fifth to an outage's load. */
-const RETRY_SHARE = 0.2;
-const FIRST_RETRIES = 10;
-const MOST_SAVED_RETRIES = 100;
+import type { Log } from '../../util/log.js';
+import type { Clock } from '../../util/time/clock.js';
+import { RetryBudget } from '../retries.js';
+import { Target, type TargetEnvironment } from './target.js';
 
 /** The targets of one upstream, and the choice between them. */
 export class Pool {
   targets: Target[] = [];
-  retries = 0;
-  private savedRetries = FIRST_RETRIES;
+  readonly retryBudget = new RetryBudget();
   private cursor = 0;
 
   constructor(
     public upstream: Upstream,
-    private readonly host: TargetHost,
-  ) {
-    this.configure(upstream);
-  }
+    readonly availability: Availability,
+    private readonly environment: TargetEnvironment,
+  ) {}
 
   /** A target keeps its connections and health unless the way to reach it has changed. */
   configure(upstream: Upstream): void {
@@ -32,44 +26,32 @@ export class Pool {
     this.targets = upstream.url.map(
       (address) =>
         (isSameWay && former.find((target) => target.address.url === address.url)) ||
-        new Target(address, upstream, this.host, () => !this.hasOtherThan(address.url)),
+        new Target(address, upstream, this.availability, this.environment),
     );
-    for (const target of this.targets) target.configure(upstream);
     for (const target of former) if (!this.targets.includes(target)) target.retire();
+    for (const target of this.targets) {
+      target.configure(upstream);
+      if (!former.includes(target)) this.availability.setUp(target.address.url, true);
+    }
   }
 
-  /** The healthy target with the fewest requests in progress; equals take turns. */
-  pick(pauses: Availability | undefined, avoid: readonly Target[] | undefined): Target | undefined {
-    const { targets } = this;
+  /** The available target with the fewest requests in progress, in rotation among equals. */
+  pick(avoid?: readonly Target[]): Target | undefined {
+    const { targets, availability, cursor } = this;
     let best: Target | undefined;
-    const start = this.cursor;
     for (let step = 1; step <= targets.length; step++) {
-      const index = (start + step) % targets.length;
-      const target = targets[index]!;
-      if (!target.health.isUp || avoid?.includes(target) || pauses?.has(target.address.url)) continue;
-      if (best && best.inProgress <= target.inProgress) continue;
+      const index = (cursor + step) % targets.length;
+      const target = targets[index];
+      if (!target || (best && best.inProgress <= target.inProgress) || avoid?.includes(target)) continue;
+      if (!availability.isUp(target.address.url) || availability.isPaused(target.address.url)) continue;
       best = target;
       this.cursor = index;
     }
     return best;
   }
 
-  find(url: string): Target | undefined {
-    return this.targets.find(({ address }) => address.url === url);
-  }
-
-  private hasOtherThan(url: string): boolean {
-    return this.targets.some((other) => other.address.url !== url && other.health.isUp);
-  }
-
-  earnRetry(): void {
-    this.savedRetries = Math.min(this.savedRetries + RETRY_SHARE, MOST_SAVED_RETRIES);
-  }
-
-  spendRetry(): boolean {
-    if (this.savedRetries < 1) return false;
-    this.savedRetries--;
-    return true;
+  find(url: string | undefined): Target | undefined {
+    return url === undefined ? undefined : this.targets.find(({ address }) => address.url === url);
   }
 
   retire(): void {
@@ -77,38 +59,46 @@ export class Pool {
   }
 }
 
-/** A pool for each upstream, by name, kept across reloads. */
-export class Pools implements TargetHost {
-  readonly clock: Clock;
-  readonly log: Log;
-  readonly isAlone: boolean;
-  readonly byName = new Map<string, Pool>();
-  /** For requests that were waiting when a reload removed their upstream. */
-  private readonly byConfig = new WeakMap<Upstream, Pool>();
+/** A pool for each upstream, by its id, kept across reloads. */
+export class Pools implements TargetEnvironment {
+  private byId = new Map<string, Pool>();
+  /** A request may outlive its config. */
+  private readonly byUpstream = new WeakMap<Upstream, Pool>();
 
-  constructor({ clock, log, isAlone }: Pick<TargetHost, 'clock' | 'log' | 'isAlone'>) {
-    [this.clock, this.log, this.isAlone] = [clock, log, isAlone];
+  constructor(
+    readonly clock: Clock,
+    readonly log: Log,
+    readonly isAlone: boolean,
+  ) {}
+
+  get all(): Pool[] {
+    return [...this.byId.values()];
   }
 
-  closeIdleConnections(): void {
-    for (const { targets } of this.byName.values()) for (const target of targets) target.closeIdleConnections();
-  }
-
-  configure(upstreams: readonly Upstream[]): void {
-    const unused = new Map(this.byName);
-    this.byName.clear();
+  configure(upstreams: readonly Upstream[], availabilityOf: (upstream: Upstream) => Availability): void {
+    const unused = this.byId;
+    this.byId = new Map();
     for (const upstream of upstreams) {
-      const kept = unused.get(upstream.name);
-      kept?.configure(upstream);
-      const pool = kept ?? new Pool(upstream, this);
-      unused.delete(upstream.name);
-      this.byName.set(upstream.name, pool);
-      this.byConfig.set(upstream, pool);
+      const pool = unused.get(upstream.id) ?? new Pool(upstream, availabilityOf(upstream), this);
+      unused.delete(upstream.id);
+      this.byId.set(upstream.id, pool);
+      this.byUpstream.set(upstream, pool);
+      pool.configure(upstream);
     }
     for (const pool of unused.values()) pool.retire();
   }
 
   of(upstream: Upstream): Pool {
-    return this.byConfig.get(upstream)!;
+    const pool = this.byUpstream.get(upstream);
+    if (!pool) throw new Error(`the upstream ${upstream.name} was never configured`);
+    return pool;
+  }
+
+  closeIdleConnections(): void {
+    for (const { targets } of this.byId.values()) for (const target of targets) target.closeIdleConnections();
+  }
+
+  close(): void {
+    for (const pool of this.byId.values()) pool.retire();
   }
 }

@@ -1,22 +1,21 @@
-import type { Clock } from '../../util/time/clock.js';
-import type { Log } from '../../util/log.js';
-import { joinPaths } from '../../http/paths.js';
-import { SECOND } from '../../util/units.js';
 import type { Upstream } from '../../config/model.js';
 import type { TargetAddress } from '../../config/schema/upstreams.js';
+import { joinPaths } from '../../http/paths.js';
+import type { Availability } from '../../protect/availability.js';
+import type { Log } from '../../util/log.js';
+import type { Clock } from '../../util/time/clock.js';
+import { SECOND } from '../../util/units.js';
 import type { Connection } from '../transport/connection.js';
-import { Dialer, isOwnShortage } from '../transport/dialer.js';
-import { DirectReader } from '../transport/direct-reader.js';
+import { isOwnShortage } from '../transport/dialer.js';
+import { Http1Transport, type Purpose, type Transport } from '../transport/transport.js';
 import { HealthCheck } from './health-check.js';
 import { Health, type CheckResult } from './health.js';
-import { ProxyConnection } from '../transport/node-connection.js';
-import { UndiciConnection } from '../transport/undici-connection.js';
 
 /** Shorter than the keep-alive of the usual servers, so that a request seldom meets one that is closing. */
 const IDLE_TIME = 4 * SECOND;
 
 /** What a target needs from around it. */
-export interface TargetHost {
+export interface TargetEnvironment {
   readonly clock: Clock;
   readonly log: Log;
   /** Whether no other worker or gateway is known to use the same targets. */
@@ -28,8 +27,10 @@ export interface TargetHost {
 /** One server of an upstream: its kept-alive connections, its load and its health. */
 export class Target {
   inProgress = 0;
+  /** Those of its requests in progress that have become WebSockets or event streams. */
+  streams = 0;
   readonly health: Health;
-  private readonly dialer: Dialer;
+  private readonly transport: Transport;
   /** The most recently used comes last and is used first, so that spare ones time out. */
   private readonly idle: Connection[] = [];
   private check: HealthCheck | undefined;
@@ -38,18 +39,18 @@ export class Target {
   constructor(
     readonly address: TargetAddress,
     private upstream: Upstream,
-    private readonly host: TargetHost,
-    isLast: () => boolean,
+    private readonly availability: Availability,
+    private readonly environment: TargetEnvironment,
   ) {
-    const { clock, log } = host;
-    this.dialer = new Dialer(address, upstream.tls, clock);
-    this.health = new Health(clock, {
+    const { clock, log, isAlone } = environment;
+    const { url } = address;
+    this.transport = new Http1Transport(address, upstream, clock);
+    this.health = new Health(url, availability, clock, {
       runCheck: (done) => this.runCheck(done),
-      isLast,
-      mayBeBusy: () => this.inProgress > 0 || !host.isAlone,
+      mayBeBusy: () => this.isFull || (availability.isLast(url) && (this.inProgress > this.streams || !isAlone)),
       changed: (isUp, cause) => {
-        const fields = { upstream: upstream.name, target: address.url };
-        log[isUp ? 'info' : 'warn'](fields, `${address.url} is ${isUp ? 'back' : 'taken out'}: ${cause}`);
+        const fields = { upstream: this.upstream.name, target: url };
+        log[isUp ? 'info' : 'warn'](fields, `${url} is ${isUp ? 'back' : 'taken out'}: ${cause}`);
       },
     });
   }
@@ -73,40 +74,27 @@ export class Target {
   }
 
   /** For a connection that has carried an exchange to its end. */
-  putBack(connection: Connection): void {
+  putBack(connection: Connection, now: number): void {
     if (this.isRetired || connection.isBound || !connection.isReusable) return connection.close();
     // Spare connections close oldest first, so this is where they are found.
-    if (this.idle.length > 0 && !this.idle[0]!.isReusable) this.idle.shift();
+    if (this.idle[0]?.isReusable === false) this.idle.shift();
     this.idle.push(connection);
-    connection.deadline.set(this.host.clock.now() + IDLE_TIME);
+    connection.deadline.set(now + IDLE_TIME);
   }
 
-  connect(timeout: number, forTunnel: boolean, done: (result: Connection | Error) => void): void {
+  /** As a Transport's `open`. */
+  connect(purpose: Purpose, timeout: number, done: (result: Connection | Error) => void): () => void {
     // A server with a thread for each connection would leave a new one waiting behind an idle one, or behind a check.
     if (this.upstream.protect?.concurrency) this.takeIdle()?.close();
     if (this.isFull) this.check?.skip();
-    this.dial(timeout, forTunnel, done);
+    return this.transport.open(purpose, timeout, (result) => {
+      if (result instanceof Error && isOwnShortage(result)) this.environment.closeIdleConnections();
+      done(result);
+    });
   }
 
   closeIdleConnections(): void {
     for (const connection of this.idle.splice(0)) connection.close();
-  }
-
-  /** Whether its requests take every slot of the upstream. */
-  private get isFull(): boolean {
-    return this.inProgress >= (this.upstream.protect?.concurrency?.max ?? Infinity);
-  }
-
-  private dial(timeout: number, forTunnel: boolean, done: (result: Connection | Error) => void): void {
-    const { clock } = this.host;
-    const { lenient } = this.upstream;
-    const reader = forTunnel || lenient ? undefined : new DirectReader();
-    this.dialer.dial(timeout, reader, (socket) => {
-      if (socket instanceof Error && isOwnShortage(socket)) this.host.closeIdleConnections();
-      if (socket instanceof Error) done(socket);
-      else if (reader) done(new UndiciConnection(socket, reader, clock));
-      else done(new ProxyConnection(socket, lenient, clock));
-    });
   }
 
   /** Requests in progress finish, and nothing is kept open after them. */
@@ -116,18 +104,27 @@ export class Target {
     this.closeIdleConnections();
   }
 
+  /** Whether its requests take its whole share of the upstream's slots. */
+  private get isFull(): boolean {
+    const slots = this.upstream.protect?.concurrency?.max;
+    if (!slots || !this.availability.isUp(this.address.url)) return false;
+    return this.inProgress - this.streams >= Math.max(1, Math.floor(slots / this.availability.targetsUp));
+  }
+
   private runCheck(done: (result: CheckResult) => void): void {
     const { health, timeout } = this.upstream;
     const request = health && {
       path: joinPaths(this.address.basePath, health.path),
       host: this.hostFor(undefined),
-      dueAt: this.host.clock.now() + health.every,
+      dueAt: this.environment.clock.now() + health.every,
     };
     const check = (this.check = new HealthCheck(request, done));
     if (this.isFull && !this.health.isFailing) return check.skip();
     // A new connection might wait for the very thread that an idle one holds.
     const idle = health && this.takeIdle();
-    if (idle) check.run(idle, true);
-    else this.dial(Math.min(timeout.connect, health?.every ?? Infinity), false, (result) => check.run(result, false));
+    if (idle) return check.run(idle, true);
+    this.transport.open('request', Math.min(timeout.connect, health?.every ?? Infinity), (result) =>
+      check.run(result, false),
+    );
   }
 }

@@ -3,6 +3,7 @@ import type { Duplex, Readable } from 'node:stream';
 import type { Clock } from '../../util/time/clock.js';
 import { Deadline } from '../../util/time/deadline.js';
 import { codeOf } from '../../util/errors.js';
+import { guard, type Guarded } from '../../util/guard.js';
 import type { RawHeaders } from '../../http/headers.js';
 import { KB } from '../../util/units.js';
 
@@ -14,21 +15,23 @@ export interface Outgoing {
   path: string;
   headers: RawHeaders;
   body: Buffer | Readable | null;
-  /** The client's socket, to be joined to the upstream's if that accepts a WebSocket. */
-  tunnel: Duplex | undefined;
 }
 
-/** Hears of one exchange. It ends with exactly one of `ended` and `failed`, unless the connection is closed first. */
-export interface Receiver {
+/** Hears of one exchange. It ends with `ended` and then `released`, or with `failed`, unless the connection is closed first. */
+export interface Receiver extends Guarded {
   /** The first bytes are about to be written. Until then, the upstream knows nothing of the request. */
   sending(): void;
   /** More of a streamed body has been written, or the last of it. */
   progressed(): void;
-  /** Interim replies are skipped. The 101 that opens a tunnel is sent on with `headers` as they are left. */
+  /** Interim replies are skipped. */
   head(status: number, reason: string, headers: RawHeaders): void;
+  /** In place of `head`, for the 101 that accepts a WebSocket. Returns the client's end of it, if it is still there. */
+  upgraded?(headers: RawHeaders): Duplex | undefined;
   /** Returning false pauses the reply until `resume`. */
   data(chunk: Buffer): boolean;
   ended(trailers: RawHeaders): void;
+  /** It is now known whether the connection is reusable. */
+  released(): void;
   failed(error: Error): void;
   timedOut(): void;
 }
@@ -42,14 +45,16 @@ export abstract class Connection {
   readonly deadline: Deadline;
   /** Once set, it may be signed in as one client, and must never serve another. */
   isBound = false;
-  protected receiver: Receiver | undefined;
+  private receiver: Receiver | undefined;
   private toleratesWriteErrors = false;
 
   constructor(
     readonly socket: Socket,
     clock: Clock,
   ) {
-    this.deadline = new Deadline(clock, () => (this.receiver ? this.receiver.timedOut() : this.close()));
+    this.deadline = new Deadline(clock, () =>
+      this.receiver ? this.tell((receiver) => receiver.timedOut()) : this.close(),
+    );
     socket.once('close', () => this.deadline.cancel());
   }
 
@@ -78,18 +83,38 @@ export abstract class Connection {
 
   protected abstract write(request: Outgoing): void;
 
+  /** Every event reaches the receiver through here, so that a throw in it ends only its own request. */
+  protected tell(event: (receiver: Receiver) => void): void {
+    const { receiver } = this;
+    if (receiver) guard(receiver, () => event(receiver));
+  }
+
+  /** Returns whether the receiver wants more. */
+  protected deliver(chunk: Buffer): boolean {
+    let wantsMore = true;
+    this.tell((receiver) => (wantsMore = receiver.data(chunk)));
+    return wantsMore;
+  }
+
   protected end(trailers: RawHeaders): void {
     const { receiver } = this;
+    if (!receiver) return;
     this.receiver = undefined;
     this.deadline.suspend();
-    receiver?.ended(trailers);
+    guard(receiver, () => receiver.ended(trailers));
+    // The parser decides whether to keep the connection only after it has reported the end.
+    process.nextTick(release, receiver);
   }
 
   protected fail(error: Error): void {
     const { receiver } = this;
     this.close();
-    receiver?.failed(error);
+    if (receiver) guard(receiver, () => receiver.failed(error));
   }
+}
+
+function release(receiver: Receiver): void {
+  guard(receiver, () => receiver.released());
 }
 
 /**

@@ -24,8 +24,8 @@ export class Dialer {
     private readonly clock: Clock,
   ) {}
 
-  /** Calls back exactly once, and never at once. */
-  dial(timeout: number, reader: DirectReader | undefined, done: (result: Socket | Error) => void): void {
+  /** Calls back once, and never at once. The result gives up, and then nothing is called. */
+  dial(timeout: number, reader: DirectReader | undefined, done: (result: Socket | Error) => void): () => void {
     const options = { ...this.address.socket, autoSelectFamily: true, onread: reader?.onread };
     const socket = this.address.secure ? this.openTls(options) : connect(options);
     reader?.attach(socket);
@@ -44,6 +44,11 @@ export class Dialer {
     socket.once(this.address.secure ? 'secureConnect' : 'connect', () => {
       settle(socket.setNoDelay(true).setKeepAlive(true, MINUTE));
     });
+    return () => {
+      if (!isSettled) socket.destroy();
+      isSettled = true;
+      timer.cancel();
+    };
   }
 
   private openTls(options: ConnectionOptions): Socket {

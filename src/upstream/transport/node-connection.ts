@@ -1,34 +1,23 @@
-import { EventEmitter } from 'node:events';
-import type { Agent, ClientRequest, IncomingMessage, ServerResponse } from 'node:http';
-import { createRequire } from 'node:module';
+import { request, validateHeaderName, validateHeaderValue, type ClientRequest, type IncomingMessage } from 'node:http';
 import type { Socket } from 'node:net';
-import { Readable, type Duplex } from 'node:stream';
-import type * as HttpProxy from 'http-proxy-3';
+import { Readable } from 'node:stream';
+import { firstHeader, type RawHeaders } from '../../http/headers.js';
 import type { Clock } from '../../util/time/clock.js';
-import { firstHeader } from '../../http/headers.js';
 import { Connection, MAX_REPLY_HEAD, type Outgoing } from './connection.js';
 
-let proxy: HttpProxy.ProxyServer | undefined;
-
-/** http-proxy-3 is loaded by the first request that needs it. */
-function sharedProxy(): HttpProxy.ProxyServer {
-  if (proxy) return proxy;
-  const { createProxyServer } = createRequire(import.meta.url)('http-proxy-3') as typeof HttpProxy;
-  proxy = createProxyServer({ target: 'http://upstream', toProxy: true, selfHandleResponse: true });
-  // Each failure is also heard on the request or socket that had it.
-  return proxy.on('error', () => {});
-}
+/** Without a length, Node would send any other method in chunks, even with no body. */
+const BODILESS_METHODS = ['GET', 'HEAD', 'DELETE', 'OPTIONS', 'TRACE'];
 
 /**
- * The tolerant way, for WebSocket tunnels and `lenient` upstreams: http-proxy-3, on Node's own client.
- * It serves one exchange, since a server that bends HTTP cannot be trusted to mark where a reply ends.
+ * Node's own client, whose parser can be lenient. It serves one exchange, since a server that bends HTTP cannot be
+ * trusted to mark where a reply ends.
  */
-export class ProxyConnection extends Connection {
+export class NodeConnection extends Connection {
   private reply: IncomingMessage | undefined;
 
   constructor(
     socket: Socket,
-    private readonly lenient: boolean,
+    protected readonly lenient: boolean,
     clock: Clock,
   ) {
     super(socket, clock);
@@ -43,62 +32,57 @@ export class ProxyConnection extends Connection {
   }
 
   protected write(outgoing: Outgoing): void {
-    const { method, body, tunnel } = outgoing;
     if (!this.socket.writable) return this.fail(new Error('the connection closed before the request was sent'));
-    let request!: ClientRequest;
-    // An agent is the only hook that comes before Node fixes the request's head and picks its parser.
-    const agent = { addRequest: (created: ClientRequest) => this.adopt((request = created), outgoing) };
-    const options = { agent: agent as unknown as Agent };
-    const source = body instanceof Readable ? body : Readable.from(body ? [body] : []);
-    const standIn = Object.assign(source, { method, url: '/', socket: this.socket });
-    const incoming = Object.assign(standIn, { headers: tunnel ? { upgrade: 'websocket' } : {} }) as IncomingMessage;
-
-    this.receiver?.sending();
-    if (tunnel) sharedProxy().ws(incoming, tunnel, Buffer.alloc(0), options);
-    else sharedProxy().web(incoming, new EventEmitter() as ServerResponse, options);
-    if (body) source.on('data', () => this.receiver?.progressed());
-
-    // A refused or failed handshake takes the same way back as any other reply, so the library's handling goes.
-    request.removeAllListeners('response').on('response', (reply) => this.receive(reply));
-    request.removeAllListeners('error').on('error', (error) => this.failUnlessComplete(error));
-    request.prependListener('upgrade', (reply) => this.upgrade(reply, tunnel));
+    this.tell((receiver) => receiver.sending());
+    this.start(outgoing);
   }
 
-  private adopt(request: ClientRequest, { path, headers, body, tunnel }: Outgoing): void {
-    for (const name of request.getHeaderNames()) request.removeHeader(name);
-    for (let i = 0; i < headers.length; i += 2) request.appendHeader(headers[i]!, headers[i + 1]!);
-    if (body && firstHeader(headers, 'content-length') === undefined) request.setHeader('Transfer-Encoding', 'chunked');
-    if (tunnel) request.setHeader('Upgrade', 'websocket');
-    request.setHeader('Connection', tunnel ? 'Upgrade' : 'close');
-    Object.assign(request, { path, insecureHTTPParser: this.lenient, maxHeaderSize: MAX_REPLY_HEAD });
-    request.maxHeadersCount = 0;
-    request.onSocket(this.socket);
+  protected start({ method, path, headers, body }: Outgoing): void {
+    const hasFraming =
+      firstHeader(headers, 'content-length') !== undefined || (!body && BODILESS_METHODS.includes(method));
+    const framing = hasFraming ? [] : body ? ['Transfer-Encoding', 'chunked'] : ['Content-Length', '0'];
+    const outgoing = request({
+      method,
+      path,
+      // Node takes a flat list too, and then keeps its order and repeats.
+      headers: [...headers, ...framing, 'Connection', 'close'],
+      createConnection: () => this.socket,
+      insecureHTTPParser: this.lenient,
+      maxHeaderSize: MAX_REPLY_HEAD,
+    });
+    this.follow(outgoing);
+    outgoing.on('upgrade', () => this.fail(new Error('the upstream switched protocols unasked')));
+    if (!(body instanceof Readable)) return void outgoing.end(body);
+    body.on('data', () => this.tell((receiver) => receiver.progressed())).pipe(outgoing);
+  }
+
+  /** Passes on the reply to `outgoing`, or its failure. */
+  protected follow(outgoing: ClientRequest): void {
+    outgoing.maxHeadersCount = 0;
+    outgoing.on('response', (reply) => this.receive(reply));
+    // Rubbish after a whole reply is no reason to lose the reply.
+    outgoing.on('error', (error) => this.reply?.complete || this.fail(error));
+  }
+
+  /** Fails the exchange unless a client could be sent `headers`, which a lenient parser does not ensure. */
+  protected vet(headers: RawHeaders): boolean {
+    try {
+      headers.forEach((text, i) => (i % 2 === 0 ? validateHeaderName(text) : validateHeaderValue('header', text)));
+      return true;
+    } catch {
+      this.fail(new Error('the reply has a header that cannot be passed on'));
+      return false;
+    }
   }
 
   private receive(reply: IncomingMessage): void {
-    if (reply.statusCode === 101) return this.fail(new Error('the upstream sent a 101 that upgrades nothing'));
-    this.reply = reply;
-    this.receiver?.head(reply.statusCode!, reply.statusMessage!, reply.rawHeaders);
-    reply.on('data', (chunk: Buffer) => this.receiver?.data(chunk) === false && reply.pause());
-    reply.on('end', () => this.end(reply.rawTrailers));
+    const { statusCode = 0, statusMessage = '', rawHeaders } = reply;
     reply.on('error', (error) => this.fail(error));
-  }
-
-  /** Rubbish after a whole reply is no reason to lose the reply. */
-  private failUnlessComplete(error: Error): void {
-    if (!this.reply?.complete) this.fail(error);
-  }
-
-  /** Runs before the library writes the 101 from `reply.headers` and joins the two sockets. */
-  private upgrade(reply: IncomingMessage, tunnel: Duplex | undefined): void {
-    if (!tunnel) return this.fail(new Error('the upstream switched protocols unasked'));
-    const headers = reply.rawHeaders;
-    this.receiver?.head(101, '', headers);
-    const grouped: Record<string, string[]> = { Connection: ['Upgrade'], Upgrade: ['websocket'] };
-    Object.setPrototypeOf(grouped, null);
-    for (let i = 0; i < headers.length; i += 2) (grouped[headers[i]!] ??= []).push(headers[i + 1]!);
-    reply.headers = grouped;
-    tunnel.setDefaultEncoding('latin1');
-    this.socket.once('close', () => this.end([]));
+    if (statusCode < 200) return this.fail(new Error(`the upstream sent a ${statusCode} as its final reply`));
+    if (!this.vet(rawHeaders)) return;
+    this.reply = reply;
+    this.tell((receiver) => receiver.head(statusCode, statusMessage, rawHeaders));
+    reply.on('data', (chunk: Buffer) => this.deliver(chunk) || reply.pause());
+    reply.on('end', () => this.end(reply.rawTrailers));
   }
 }

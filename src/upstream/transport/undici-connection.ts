@@ -53,23 +53,23 @@ export class UndiciConnection extends Connection implements Dispatcher.DispatchH
   }
 
   onConnect(): void {
-    this.receiver?.sending();
+    this.tell((receiver) => receiver.sending());
   }
 
   onBodySent(): void {
-    this.receiver?.progressed();
+    this.tell((receiver) => receiver.progressed());
   }
 
   onHeaders(status: number, headers: Buffer[], resume: () => void): boolean {
     if (status < 200) return true;
     this.status = status;
     this.resumeReading = resume;
-    this.receiver?.head(status, this.statusLines.reason, this.decode(headers));
+    this.tell((receiver) => receiver.head(status, this.statusLines.reason, this.decode(headers)));
     return true;
   }
 
   onData(chunk: Buffer): boolean {
-    return chunk.length === 0 || (this.receiver?.data(chunk) ?? true);
+    return chunk.length === 0 || this.deliver(chunk);
   }
 
   onComplete(trailers: string[] | null): void {

@@ -1,15 +1,17 @@
 import { hash, timingSafeEqual } from 'node:crypto';
-import type { IncomingHttpHeaders } from 'node:http';
+import type { PlainRequest } from '../downstream/http1/plain-server.js';
 
 export class Rejection extends Error {
   constructor(
     readonly status: number,
     message: string,
+    readonly headers: Record<string, string> = {},
   ) {
     super(message);
   }
 }
 
+const CHALLENGE = { 'WWW-Authenticate': 'Basic realm="Weir", charset="UTF-8"' };
 const LOOPBACK_HOST = /^(localhost|127(\.\d+){3}|\[::1\])(:\d+)?$/i;
 
 export interface AdminAccess {
@@ -23,8 +25,8 @@ export interface AdminAccess {
  * @param isPublic whether the path is one that monitoring needs
  * @throws Rejection
  */
-export function guard(
-  headers: IncomingHttpHeaders,
+export function checkAccess(
+  headers: PlainRequest['headers'],
   isPublic: boolean,
   { listensOnLoopback, token }: AdminAccess,
 ): void {
@@ -40,7 +42,8 @@ export function guard(
     throw new Rejection(403, 'On loopback, the admin port answers only to localhost, 127.0.0.1 and [::1].');
   }
   if (isPublic) return;
-  if (token !== undefined) throw new Rejection(401, 'Send admin.token as a Bearer token, or as the password.');
+  if (token !== undefined)
+    throw new Rejection(401, 'Send admin.token as a Bearer token, or as the password.', CHALLENGE);
   if (!listensOnLoopback)
     throw new Rejection(403, 'Off loopback, the dashboard and the API need admin.token to be set.');
 }

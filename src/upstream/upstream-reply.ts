@@ -1,3 +1,4 @@
+import type { ReplyHead } from '../http/head.js';
 import { HeaderNames, HOP_BY_HOP, removeHeaders, startsWithName, type RawHeaders } from '../http/headers.js';
 import { namesConnectionScheme } from './targets/bound-connections.js';
 import { removeNamedIn } from './request-headers.js';
@@ -15,7 +16,7 @@ const NOTABLE = new HeaderNames([
 ]);
 
 /** The head of an upstream's reply, without what belongs to its connection, and what Weir must know of it. */
-export class ReplyHead {
+export class UpstreamReply implements ReplyHead {
   readonly headers: RawHeaders = [];
   length: number | undefined;
   private isEventStream = false;
@@ -74,7 +75,6 @@ export class ReplyHead {
     }
   }
 
-  /** A WebSocket or an event stream, which has no end to wait for. */
   get isStream(): boolean {
     return this.status === 101 || this.isEventStream;
   }

@@ -1,0 +1,119 @@
+import type { HeaderEdits } from '../config/schema/routes.js';
+import type { HostedExchange } from '../downstream/http1/hosted.js';
+import type { Engine } from '../engine/engine.js';
+import { controlsCaching, forbidCaching, varyByCredential } from '../engine/filters/caching.js';
+import { headersSetBy, isEditedBy } from '../engine/filters/header-edits.js';
+import type { Frontend } from '../engine/frontend.js';
+import type { LocalReply } from '../engine/local-reply.js';
+import { RequestContext } from '../engine/request-context.js';
+import type { RawHeaders } from '../http/headers.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
+import type { Permit } from '../upstream/permit.js';
+import { guard } from '../util/guard.js';
+import type { Timer } from '../util/time/clock.js';
+
+const DOT_SEGMENT = /^[^?]*\/(\.|%2e){1,2}([/?]|$)/i;
+
+/** How the application's framework goes on to its handlers, or answers without them. */
+export interface Framework {
+  next: () => void;
+  send: (status: number, body: Buffer) => unknown;
+}
+
+/** One request to the host application, which stands where the proxy has an upstream. */
+export class HostedRequest implements Frontend {
+  private readonly context: RequestContext;
+  /** Set while a handler is at work. */
+  private work: { permit: Permit; patience: number; timer?: Timer } | undefined;
+
+  /** @param identityHeaders those that no client may send, even where no route matches */
+  constructor(
+    private readonly engine: Engine,
+    private readonly exchange: HostedExchange,
+    private readonly framework: Framework,
+    private readonly identityHeaders: HeaderEdits,
+  ) {
+    this.context = new RequestContext(engine, exchange.head, this);
+  }
+
+  start(): void {
+    const { context, exchange } = this;
+    if (exchange.isClientGone) return;
+    exchange.onClose(() => guard(context, () => this.clientFinished()));
+    // The application will see dot segments unresolved, so it might choose another route than the engine has.
+    context.start(!context.request.flaw && DOT_SEGMENT.test(exchange.head.url) ? { code: 'bad_path' } : undefined);
+  }
+
+  forward(routed: RoutedRequest, permit: Permit): void {
+    const { context, exchange, framework } = this;
+    const { request_headers, max_body, timeout, isPersonal } = routed.route;
+    this.work = { permit, patience: 2 * timeout.response };
+    this.editRequestHeaders(request_headers, headersSetBy(request_headers, routed));
+    this.addHeaders([]);
+    if (isPersonal) {
+      exchange.enforceHeaders(
+        (name) => name === 'vary',
+        (headers) => varyByCredential(headers, context.compiled.config),
+      );
+    }
+    exchange.onEnd(() => guard(context, () => this.workFinished()));
+    if (!exchange.boundBody(max_body, () => this.cutUpload())) return;
+    if (context.waited === 0) return framework.next();
+    // Otherwise this handler would run inside another's call to end its reply.
+    setImmediate(() => guard(context, () => (exchange.isClientGone ? this.workFinished() : framework.next())));
+  }
+
+  reply({ status, headers, body }: LocalReply): void {
+    const { exchange, framework } = this;
+    const { problem } = this.context.outcome;
+    if (problem?.code === 'no_route') {
+      this.editRequestHeaders(this.identityHeaders, []);
+      return framework.next();
+    }
+    if (exchange.status !== undefined) return exchange.reset();
+    this.addHeaders(headers);
+    if (problem) exchange.enforceHeaders(controlsCaching, forbidCaching);
+    framework.send(status, Buffer.from(body, 'latin1'));
+  }
+
+  cancel(): void {
+    this.workFinished();
+  }
+
+  reset(): void {
+    this.exchange.reset();
+  }
+
+  private editRequestHeaders(edits: HeaderEdits, added: RawHeaders): void {
+    if (edits.size > 0) this.exchange.editRequestHeaders((name) => isEditedBy(edits, name), added);
+  }
+
+  private addHeaders(headers: RawHeaders): void {
+    this.context.addReplyHeaders(headers);
+    this.exchange.addHeaders(headers);
+  }
+
+  /** The handler never gets the whole body, so it is not at work. */
+  private cutUpload(): void {
+    this.exchange.reset();
+    this.workFinished();
+  }
+
+  /** A handler goes on working after its client has left, until it replies. A stream just stops. */
+  private clientFinished(): void {
+    const { work, context } = this;
+    context.clientFinished();
+    if (!work) return;
+    if (this.exchange.status !== undefined) this.workFinished();
+    else work.timer = this.engine.clock.idly(work.patience, () => guard(context, () => this.workFinished()));
+  }
+
+  private workFinished(): void {
+    const { work } = this;
+    const { status } = this.exchange;
+    this.work = undefined;
+    work?.timer?.cancel();
+    if (status !== undefined) work?.permit.replied('', status, []);
+    work?.permit.release(true);
+  }
+}

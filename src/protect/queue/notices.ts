@@ -1,0 +1,27 @@
+import type { Ticket } from './ticket.js';
+
+/** What a gate has decided, and has yet to tell the holders of its tickets. */
+export class Notices {
+  private readonly due: Ticket[] = [];
+  private isDelivering = false;
+
+  add(ticket: Ticket, notice: NonNullable<Ticket['notice']>): void {
+    ticket.notice = notice;
+    this.due.push(ticket);
+  }
+
+  /** In the order of deciding. What a holder's own call into the gate adds is delivered once that holder has returned. */
+  deliver(): void {
+    if (this.isDelivering || this.due.length === 0) return;
+    this.isDelivering = true;
+    for (const ticket of this.due) {
+      const { notice, holder } = ticket;
+      ticket.notice = undefined;
+      if (notice === 'granted') holder.granted();
+      else if (notice === 'evicted') holder.evicted();
+      else if (notice) holder.refused(notice.code, notice.retryIn);
+    }
+    this.due.length = 0;
+    this.isDelivering = false;
+  }
+}

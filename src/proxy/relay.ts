@@ -1,0 +1,146 @@
+import type { Duplex } from 'node:stream';
+import { ReplyBuffer } from '../downstream/reply-buffer.js';
+import { applyEdits } from '../engine/filters/header-edits.js';
+import type { RawHeaders } from '../http/headers.js';
+import type { ProblemCode } from '../http/problems.js';
+import { clientKey } from '../keys/sources.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
+import type { Permit } from '../upstream/permit.js';
+import { headersForUpstream } from '../upstream/request-headers.js';
+import { mapLocations } from '../upstream/rewrite.js';
+import type { Target } from '../upstream/targets/target.js';
+import type { UpstreamReply } from '../upstream/upstream-reply.js';
+import { UpstreamRequest, type BodySource, type ReplyListener } from '../upstream/upstream-request.js';
+import { KB } from '../util/units.js';
+import type { Exchange } from './exchange.js';
+
+/** With no slot to free, only enough is read ahead to keep the client's socket busy. */
+const READ_AHEAD = 128 * KB;
+
+/** Carries a forwarded request to its upstream, and the reply back at the client's speed. */
+export class Relay implements ReplyListener {
+  /** Whether the upstream has sent its whole reply. */
+  isComplete = false;
+  private readonly upstream: UpstreamRequest;
+  private length: number | undefined;
+  /** Made only if the client falls behind. */
+  private buffer: ReplyBuffer | undefined;
+
+  constructor(
+    private readonly exchange: Exchange,
+    private readonly routed: RoutedRequest,
+    private readonly permit: Permit,
+    body: BodySource | undefined,
+  ) {
+    const { pools, bound, clock, name } = exchange.environment;
+    const { session, version, isWebSocket } = exchange.downstream;
+    const headers = headersForUpstream(routed.request, exchange.id, `${version} ${name}`);
+    applyEdits(headers, routed.route.request_headers, routed);
+    const pool = pools.of(routed.route.upstream);
+    const purpose = isWebSocket ? 'websocket' : 'request';
+    this.upstream = new UpstreamRequest({ routed, permit, pool, purpose, headers, body, session, bound, clock }, this);
+  }
+
+  get target(): string | undefined {
+    return this.upstream.target?.address.url;
+  }
+
+  get upstreamTime(): number | undefined {
+    return this.upstream.duration;
+  }
+
+  start(): void {
+    this.upstream.start();
+  }
+
+  head(reply: UpstreamReply, target: Target): void {
+    this.prepare(reply, target);
+    this.exchange.downstream.respond(reply);
+  }
+
+  upgraded(reply: UpstreamReply, target: Target): Duplex {
+    this.prepare(reply, target);
+    return this.exchange.downstream.upgrade(reply);
+  }
+
+  data(chunk: Buffer): boolean {
+    const { exchange, buffer, permit } = this;
+    exchange.bytes += chunk.length;
+    if (!buffer) {
+      if (!exchange.downstream.write(chunk)) this.buffer = this.newBuffer(chunk.length);
+      return true;
+    }
+    if (buffer.write(chunk, exchange.bytes === this.length)) return true;
+    if (permit.holdsSlot) {
+      buffer.demandSpeed();
+      permit.beginDownload();
+    }
+    return false;
+  }
+
+  ended(trailers: RawHeaders): void {
+    this.isComplete = true;
+    (this.buffer ?? this.exchange.downstream).end(trailers);
+  }
+
+  failed(code: ProblemCode, cause: string): void {
+    this.exchange.context.refuse({ code, cause });
+  }
+
+  drained(): void {
+    this.buffer?.drained();
+  }
+
+  resumeUpstream(): void {
+    this.upstream.resume();
+  }
+
+  clientStalled(): void {
+    this.cancel();
+    this.exchange.reset('the client took its reply too slowly');
+  }
+
+  clientLeft(): void {
+    this.buffer?.release();
+    this.upstream.clientLeft();
+  }
+
+  cancel(): void {
+    this.upstream.cancel();
+  }
+
+  crash(error: unknown): void {
+    this.exchange.crash(error);
+  }
+
+  private prepare(reply: UpstreamReply, target: Target): void {
+    const { exchange, routed } = this;
+    const { request } = routed;
+    const claimed = (name: string): string | undefined =>
+      request.origin.isTrusted ? request.header(name)?.split(',')[0]?.trim() : undefined;
+    if (reply.hasLocation) {
+      mapLocations(reply.headers, routed, {
+        target: target.address,
+        host: target.hostFor(request.authority),
+        scheme: claimed('x-forwarded-proto') ?? request.scheme,
+        authority: claimed('x-forwarded-host') ?? request.authority,
+      });
+    }
+    exchange.completeHeaders(reply.headers);
+    exchange.status = reply.status;
+    this.length = reply.length;
+  }
+
+  private newBuffer(blockedOn: number): ReplyBuffer {
+    const { environment, context, downstream } = this.exchange;
+    const { memory, clock } = environment;
+    const { protect } = this.routed.route.upstream;
+    const room = protect?.concurrency ? protect.body_buffer : READ_AHEAD;
+    const stallTimeout = context.compiled.config.clients.body_timeout;
+    return new ReplyBuffer(
+      downstream,
+      { client: clientKey(this.routed.request), room, stallTimeout, memory, clock, owner: this },
+      blockedOn,
+    );
+  }
+}
