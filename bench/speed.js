@@ -18,6 +18,7 @@ import {
 } from './lib/contenders.js';
 import { installPeers, LOAD_CORE, machine, need, writeScratch } from './lib/processes.js';
 import { race, wrk } from './lib/race.js';
+import { buildWithout, SHORTCUTS } from './lib/shortcuts.js';
 import { chosen, quantile, table } from './lib/report.js';
 
 need('wrk', 'nginx', 'haproxy', 'taskset');
@@ -114,6 +115,27 @@ async function latency() {
   await Promise.all(contenders.map((contender) => contender.stop()));
 }
 
+/** This build beside another, each started several times, because one process can be lucky with its compiler. */
+async function baseline() {
+  if (!process.env.BASELINE) return console.error('Set BASELINE to the dist/ of the build to compare with.');
+  const contenders = [];
+  for (let copy = 0; copy < 3; copy++) {
+    contenders.push(await weir(service), await weir(service, { name: 'the baseline', build: process.env.BASELINE }));
+  }
+  await race('A small GET, beside another build', contenders, wrk());
+}
+
+/** What each shortcut through the internals of Node and undici gains. */
+async function internals() {
+  const contenders = [];
+  for (let copy = 0; copy < 2; copy++) {
+    contenders.push(await weir(service));
+    for (const name of Object.keys(SHORTCUTS))
+      contenders.push(await weir(service, { name: `without ${name}`, build: buildWithout(name) }));
+  }
+  await race('A small GET, with each shortcut taken out', contenders, wrk());
+}
+
 const scenarios = {
   get: async () => race('Forward a small GET', await startAll(everyone), wrk()),
   refuse: async () => race('Refuse a flood', await startAll(everyone, { limit: 10 }), wrk({ refused: true })),
@@ -130,6 +152,8 @@ const scenarios = {
   websocket,
   features,
   latency,
+  baseline,
+  internals,
 };
 
 console.log(machine());

@@ -58,7 +58,7 @@ export function certificate() {
 }
 
 /** Runs the real command on `config`, which is given the ports. */
-export async function weirWith(config, { name = 'Weir', tls, ...options } = { core }) {
+export async function weirWith(config, { name = 'Weir', tls, build = benchPath('../dist'), ...options } = { core }) {
   const [port, admin] = [await freePort(), await freePort()];
   const address = `127.0.0.1:${port}`;
   const whole = { listen: tls ? { address, tls } : address, admin, access_log: false, ...config };
@@ -67,18 +67,18 @@ export async function weirWith(config, { name = 'Weir', tls, ...options } = { co
     name,
     admin,
     file,
-    ...(await start(process.execPath, [benchPath('../dist/cli/main.js'), 'run', file], { ...options, port })),
+    ...(await start(process.execPath, [join(build, 'cli/main.js'), 'run', file], { ...options, port })),
   };
 }
 
-export function weir(service, { limit = NEVER_REACHED, name, tls, protect, route, ...config } = {}) {
+export function weir(service, { limit = NEVER_REACHED, name, tls, build, protect, route, ...config } = {}) {
   return weirWith(
     {
       upstreams: { service: { url: `http://127.0.0.1:${service.port}`, protect } },
       routes: [{ path: '/', upstream: 'service', limits: [{ rate: `${limit}/s` }], ...route }],
       ...config,
     },
-    { name, tls, core },
+    { name, tls, build, core },
   );
 }
 

@@ -30,21 +30,23 @@ export function wrk({
   };
 }
 
-/** Prints how fast the first contender is beside each of the others, and stops them all. */
+/** Prints how fast the first contender is beside each of the others, and stops them all. Namesakes are averaged. */
 export async function race(title, contenders, burst) {
-  const costs = contenders.map(() => []);
+  const entrants = [...new Set(contenders.map(({ name }) => name))];
+  const costs = entrants.map(() => Array(ROUNDS).fill(0));
   for (let round = -WARM_UP_ROUNDS; round < ROUNDS; round++) {
-    for (const [index, contender] of contenders.entries()) {
+    for (const contender of contenders) {
+      const copies = contenders.filter(({ name }) => name === contender.name).length;
       const spent = () => [contender.pid, ...(contender.helperPids ?? [])].reduce((sum, pid) => sum + cpuTime(pid), 0);
       const before = spent();
       const requests = await (contender.burst ?? burst)(contender);
-      if (round >= 0) costs[index].push((spent() - before) / requests / 1000);
+      if (round >= 0) costs[entrants.indexOf(contender.name)][round] += (spent() - before) / requests / 1000 / copies;
     }
   }
   await Promise.all(contenders.map((contender) => contender.stop()));
   table(title, [
     ['contender', 'CPU µs each', `${contenders[0].name} is this much faster`, 'middle half of rounds'],
-    ...contenders.map(({ name }, index) => {
+    ...entrants.map((name, index) => {
       const ratios = costs[index].map((cost, round) => cost / costs[0][round]);
       const spread = [0.25, 0.75].map((share) => quantile(ratios, share).toFixed(2)).join(' to ');
       return [

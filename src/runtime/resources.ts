@@ -11,6 +11,8 @@ const OWN_DESCRIPTORS = 64;
 /** What a connection with an ordinary request in progress takes: of all memory, and of the JavaScript heap. */
 const CONNECTION_MEMORY = 64 * KB;
 const CONNECTION_HEAP = 20 * KB;
+/** V8 counts this into the heap's limit, though nothing that lasts can stay in it. */
+const YOUNG_GENERATION = 48 * MB;
 /** What a reply takes while its client is not reading, apart from any read-ahead. */
 const STALLED_REPLY_MEMORY = 256 * KB;
 
@@ -29,7 +31,8 @@ export interface Bounds extends ConnectionBounds {
 export function boundsFor({ clients, workers }: Pick<Config, 'clients' | 'workers'>): Bounds {
   const descriptors = descriptorLimit();
   const memory = Math.min(process.constrainedMemory() || Infinity, totalmem()) / workers;
-  const heap = getHeapStatistics().heap_size_limit;
+  const { heap_size_limit: heapLimit } = getHeapStatistics();
+  const heap = Math.max(heapLimit - YOUNG_GENERATION, heapLimit / 2);
   const beingRefused = Math.floor(Math.min(1000, descriptors / 16));
   const adminConnections = Math.floor(Math.min(500, descriptors / 16));
   const spare = descriptors - OWN_DESCRIPTORS - beingRefused - adminConnections;

@@ -125,7 +125,7 @@ t.test('reading ahead for slow readers leaves room for request bodies', async (t
   const protect = { concurrency: 100, body_buffer: '16MB' };
   const gateway = await proxyTo(t, upstream.url, { upstream: { protect } }, SMALL_HEAP);
   for (let n = 2; n < 30; n++) rawClient(t, gateway.port, GET, from(n)).socket.pause();
-  await until(async () => (await gateway.metric('buffered_bytes')) > 22_000_000);
+  await until(async () => (await gateway.metric('buffered_bytes')) > 12_000_000);
   t.equal((await gateway.send('/', { method: 'POST', body: Buffer.alloc(1_000_000) })).status, 200);
 });
 

@@ -6,6 +6,7 @@ import type { RawHeaders } from '../../http/headers.js';
 import type { RequestHead } from '../../routing/request.js';
 import { guard } from '../../util/guard.js';
 import { KB } from '../../util/units.js';
+import { ORDINARY_HEAD } from '../buffers.js';
 import type { BodySink, Downstream, DownstreamBody, DownstreamListener } from '../downstream.js';
 import type { Http1Connection } from './client-connection.js';
 import type { Incoming } from './incoming.js';
@@ -108,6 +109,8 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     const body = hasBody(res, status) ? text : '';
     const head = { status, reason: STATUS_CODES[status] ?? '', headers, length: text.length, isStream: false };
     this.hold({ phase: 'whole', head, body });
+    // A large head takes its memory until the reply is out, and a thousand may arrive in one turn of the event loop.
+    if (this.headSize > ORDINARY_HEAD) this.flush();
     return body.length;
   }
 
