@@ -4,7 +4,9 @@ import { join } from 'node:path';
 import { benchPath, scratch } from './processes.js';
 
 export const SHORTCUTS = {
-  'res._header': [['downstream/http1/stream.js', 'writeWhole(res, head, body);', "writeHead(res, head), res.end(body, 'latin1');"]],
+  'res._header': [
+    ['downstream/http1/stream.js', 'writeWhole(res, head, body);', "writeHead(res, head), res.end(body, 'latin1');"],
+  ],
   'req.headers': [['downstream/http1/incoming.js', 'get headers()', 'get unused()']],
   'socket.read': [
     ['upstream/transport/direct-reader.js', /socket\.read = .*/, ''],

@@ -14,6 +14,6 @@ export interface ReplyHead {
 /** The head of an HTTP/1.1 reply, as Latin-1. */
 export function serializeHead(status: number, reason: string, headers: RawHeaders): string {
   let head = status === 200 && reason === 'OK' ? 'HTTP/1.1 200 OK\r\n' : `HTTP/1.1 ${status} ${reason}\r\n`;
-  for (let i = 0; i < headers.length; i += 2) head += `${headers[i]}: ${headers[i + 1]}\r\n`;
+  for (let i = 0; i < headers.length; i += 2) head += headers[i] + ': ' + headers[i + 1] + '\r\n';
   return head + '\r\n';
 }

@@ -25,7 +25,8 @@ export class HeaderNames<Name extends string> {
 
   /** The name in lower case, if it is one of the set. */
   find(name: string): Name | undefined {
-    for (const known of this.byLength[name.length % 32]!) if (isNamed(name, known)) return known;
+    const candidates = this.byLength[name.length % 32]!;
+    for (let i = 0; i < candidates.length; i++) if (isNamed(name, candidates[i]!)) return candidates[i];
     return undefined;
   }
 }

@@ -4,6 +4,7 @@ import type { RequestRecord } from '../engine/record.js';
 import type { BoundConnections } from '../upstream/targets/bound-connections.js';
 import type { Pools } from '../upstream/targets/pool.js';
 import type { Clock } from '../util/time/clock.js';
+import type { Via } from './via.js';
 
 /** What the gateway lends to each exchange. */
 export interface ProxyEnvironment {
@@ -12,7 +13,6 @@ export interface ProxyEnvironment {
   readonly pools: Pools;
   readonly bound: BoundConnections;
   readonly memory: Memory;
-  /** What this gateway calls itself in Via. */
-  readonly name: string;
+  readonly via: Via;
   finished(record: RequestRecord): void;
 }

@@ -4,7 +4,7 @@ import { RequestBody } from '../downstream/request-body.js';
 import type { BodyReader, Frontend } from '../engine/frontend.js';
 import type { LocalReply, Problem } from '../engine/local-reply.js';
 import { RequestContext } from '../engine/request-context.js';
-import { isNamed, type RawHeaders } from '../http/headers.js';
+import type { RawHeaders } from '../http/headers.js';
 import type { ProblemCode } from '../http/problems.js';
 import { clientKey } from '../keys/sources.js';
 import type { RoutedRequest } from '../routing/routed-request.js';
@@ -49,7 +49,7 @@ export class Exchange implements Frontend, BodyReader, DownstreamListener {
     const { context, downstream, environment, heldHeadBytes } = this;
     downstream.listen(this);
     const hasRoom = heldHeadBytes === 0 || environment.memory.requests.hold(context.request.ip, heldHeadBytes);
-    const isLoop = hasPassed(downstream.head.headers, environment.name);
+    const isLoop = environment.via.isIn(downstream.head.headers);
     context.start(
       downstream.problem ?? (isLoop ? { code: 'loop_detected' } : hasRoom ? undefined : { code: 'buffers_full' }),
     );
@@ -145,11 +145,4 @@ export class Exchange implements Frontend, BodyReader, DownstreamListener {
       resetCause: this.resetCause,
     });
   }
-}
-
-/** Whether the request's Via names this gateway. */
-function hasPassed(headers: RawHeaders, name: string): boolean {
-  for (let i = 0; i < headers.length; i += 2)
-    if (isNamed(headers[i] ?? '', 'via') && headers[i + 1]?.includes(name)) return true;
-  return false;
 }

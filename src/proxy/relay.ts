@@ -32,9 +32,9 @@ export class Relay implements ReplyListener {
     private readonly permit: Permit,
     body: BodySource | undefined,
   ) {
-    const { pools, bound, clock, name } = exchange.environment;
+    const { pools, bound, clock, via } = exchange.environment;
     const { session, version, isWebSocket } = exchange.downstream;
-    const headers = headersForUpstream(routed.request, exchange.id, `${version} ${name}`);
+    const headers = headersForUpstream(routed.request, exchange.id, via.entryFor(version));
     applyEdits(headers, routed.route.request_headers, routed);
     const pool = pools.of(routed.route.upstream);
     const purpose = isWebSocket ? 'websocket' : 'request';

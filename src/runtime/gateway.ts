@@ -11,6 +11,7 @@ import type { ConnectionRefusal, RequestRecord } from '../engine/record.js';
 import type { IpAddress } from '../http/address.js';
 import type { ProxyEnvironment } from '../proxy/environment.js';
 import { Exchange } from '../proxy/exchange.js';
+import { Via } from '../proxy/via.js';
 import type { StateBackend } from '../stores/backend.js';
 import { AccessLog } from '../telemetry/access-log.js';
 import type { EventLog } from '../telemetry/event-log.js';
@@ -34,7 +35,7 @@ export interface GatewayOptions {
 /** The proxy in one process: its listeners, its engine and its connections to upstreams. */
 export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
   readonly clock = systemClock;
-  readonly name: string;
+  readonly via: Via;
   readonly engine: Engine;
   readonly pools: Pools;
   readonly bound: BoundConnections;
@@ -57,7 +58,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     const { clock } = this;
     const { store, keyArchive } = backend;
     const bounds = boundsFor(config);
-    this.name = name;
+    this.via = new Via(name);
     this.memory = {
       requests: new Buffers(bounds.buffers),
       readAhead: new Buffers(bounds.buffers),

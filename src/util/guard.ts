@@ -4,10 +4,13 @@ export interface Guarded {
   crash(error: unknown): void;
 }
 
-/** Runs a step that a timer, a promise or a socket has set off. A throw there would otherwise end the process. */
-export function guard(owner: Guarded, step: () => void): void {
+/**
+ * Runs a step that a timer, a promise or a socket has set off. A throw there would otherwise end the process.
+ * The step is given the owner, so that where every request passes it need not be a closure.
+ */
+export function guard<Owner extends Guarded>(owner: Owner, step: (owner: Owner) => void): void {
   try {
-    step();
+    step(owner);
   } catch (error) {
     owner.crash(error);
   }

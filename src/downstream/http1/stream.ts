@@ -4,13 +4,13 @@ import type { Problem } from '../../engine/local-reply.js';
 import { serializeHead, type ReplyHead } from '../../http/head.js';
 import type { RawHeaders } from '../../http/headers.js';
 import type { RequestHead } from '../../routing/request.js';
+import { flushSoon, type Flushable } from '../../util/batch.js';
 import { guard } from '../../util/guard.js';
 import { KB } from '../../util/units.js';
 import { ORDINARY_HEAD } from '../buffers.js';
 import type { BodySink, Downstream, DownstreamBody, DownstreamListener } from '../downstream.js';
 import type { Http1Connection } from './client-connection.js';
 import type { Incoming } from './incoming.js';
-import { flushSoon, type Flushable } from './outbox.js';
 import { hasBody, writeHead, writeWhole } from './write-head.js';
 
 /** How Node has announced a request. */

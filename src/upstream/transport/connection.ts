@@ -3,6 +3,7 @@ import type { Duplex, Readable } from 'node:stream';
 import type { Clock } from '../../util/time/clock.js';
 import { Deadline } from '../../util/time/deadline.js';
 import { codeOf } from '../../util/errors.js';
+import { flushSoon } from '../../util/batch.js';
 import { guard, type Guarded } from '../../util/guard.js';
 import type { RawHeaders } from '../../http/headers.js';
 import { KB } from '../../util/units.js';
@@ -86,14 +87,18 @@ export abstract class Connection {
   /** Every event reaches the receiver through here, so that a throw in it ends only its own request. */
   protected tell(event: (receiver: Receiver) => void): void {
     const { receiver } = this;
-    if (receiver) guard(receiver, () => event(receiver));
+    if (receiver) guard(receiver, event);
   }
 
   /** Returns whether the receiver wants more. */
   protected deliver(chunk: Buffer): boolean {
-    let wantsMore = true;
-    this.tell((receiver) => (wantsMore = receiver.data(chunk)));
-    return wantsMore;
+    const { receiver } = this;
+    try {
+      return receiver?.data(chunk) ?? true;
+    } catch (error) {
+      receiver?.crash(error);
+      return true;
+    }
   }
 
   protected end(trailers: RawHeaders): void {
@@ -103,7 +108,7 @@ export abstract class Connection {
     this.deadline.suspend();
     guard(receiver, () => receiver.ended(trailers));
     // The parser decides whether to keep the connection only after it has reported the end.
-    process.nextTick(release, receiver);
+    flushSoon(new Release(receiver));
   }
 
   protected fail(error: Error): void {
@@ -113,8 +118,16 @@ export abstract class Connection {
   }
 }
 
-function release(receiver: Receiver): void {
-  guard(receiver, () => receiver.released());
+class Release {
+  constructor(private readonly receiver: Receiver) {}
+
+  flush(): void {
+    this.receiver.released();
+  }
+
+  crash(error: unknown): void {
+    this.receiver.crash(error);
+  }
 }
 
 /**

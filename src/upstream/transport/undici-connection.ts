@@ -90,9 +90,13 @@ export class UndiciConnection extends Connection implements Dispatcher.DispatchH
 
   /** Most fields are the same as in the reply before, and comparing is far cheaper than decoding. */
   private decode(fields: Buffer[]): RawHeaders {
-    return (this.lastFields = fields.map((field, i) => {
-      const last = i < this.lastFields.length ? this.lastFields[i]! : '';
-      return field.length === last.length && startsWithBytes(field, last) ? last : field.toString('latin1');
-    }));
+    const { lastFields } = this;
+    const decoded: RawHeaders = new Array<string>(fields.length);
+    for (let i = 0; i < fields.length; i++) {
+      const field = fields[i]!;
+      const last = i < lastFields.length ? lastFields[i]! : '';
+      decoded[i] = field.length === last.length && startsWithBytes(field, last) ? last : field.toString('latin1');
+    }
+    return (this.lastFields = decoded);
   }
 }
