@@ -8,10 +8,12 @@ export const SHORTCUTS = {
     ['downstream/http1/stream.js', 'writeWhole(res, head, body);', "writeHead(res, head), res.end(body, 'latin1');"],
   ],
   'req.headers': [['downstream/http1/incoming.js', 'get headers()', 'get unused()']],
-  'socket.read': [
-    ['upstream/transport/direct-reader.js', /socket\.read = .*/, ''],
-    ['upstream/transport/direct-reader.js', 'if (this.socket.readableLength > 0)', ''],
+  'req._dump': [
+    ['downstream/http1/incoming.js', '_dump()', 'unused()'],
+    ['downstream/http1/incoming.js', 'get readableEnded()', 'get alsoUnused()'],
+    ['downstream/http1/incoming.js', 'this.bodyLength !== 0 && ', ''],
   ],
+  'socket.read': [['upstream/transport/direct-reader.js', 'socket.read = ', 'this.unused = ']],
   servername: [['upstream/transport/undici-connection.js', ", servername: '-'", '']],
 };
 

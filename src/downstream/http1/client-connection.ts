@@ -74,7 +74,7 @@ export class Http1Connection implements ClientConnection, Guarded {
     const headSize = sizeOfHead(this.input.received(req), req.rawHeaders);
     if (this.looseBytes > 0) this.holdLoose(0);
     if (res.socket) this.start(req, res, opening, headSize);
-    else this.enqueue(res, headSize + REQUEST_OVERHEAD, () => this.start(req, res, opening, headSize));
+    else this.enqueue(req, res, opening, headSize);
   }
 
   /** The whole reply is with the socket, which must now get it out. */
@@ -86,18 +86,13 @@ export class Http1Connection implements ClientConnection, Guarded {
     if (this.stream !== stream) return;
     this.stream = undefined;
     if (this.socket.destroyed) return;
-    const { keep_alive, clients } = this.environment.config;
-    const awaitNext = (): void => {
-      if (this.isClosing || !stream.keepsAlive) this.closeSoon();
-      if (!this.stream) this.closeIn(keep_alive);
-    };
-    if (stream.req.complete) return awaitNext();
+    if (stream.req.complete) return this.awaitNext(stream);
     // The rest of a refused upload is read and dropped for a while; closing at once could wipe out the refusal.
     this.discarding = stream;
-    this.closeIn(clients.body_timeout);
+    this.closeIn(this.environment.config.clients.body_timeout);
     stream.req.resume().once('end', () => {
       this.discarding = undefined;
-      if (!this.stream) awaitNext();
+      if (!this.stream) this.awaitNext(stream);
     });
     if (stream.headSize > ORDINARY_HEAD) this.weighUnparsedInput();
   }
@@ -165,10 +160,20 @@ export class Http1Connection implements ClientConnection, Guarded {
   private start(req: Incoming, res: ServerResponse, opening: Opening, headSize: number): void {
     if (!this.socket.writable) return;
     this.deadline.suspend();
-    guard(this, () => this.environment.serve((this.stream = new Http1Stream(this, req, res, opening, headSize))));
+    try {
+      this.environment.serve((this.stream = new Http1Stream(this, req, res, opening, headSize)));
+    } catch (error) {
+      this.crash(error);
+    }
   }
 
-  private enqueue(res: ServerResponse, size: number, start: () => void): void {
+  private awaitNext(last: Http1Stream): void {
+    if (this.isClosing || !last.keepsAlive) this.closeSoon();
+    this.closeIn(this.environment.config.keep_alive);
+  }
+
+  private enqueue(req: Incoming, res: ServerResponse, opening: Opening, headSize: number): void {
+    const size = headSize + REQUEST_OVERHEAD;
     const { requests } = this.environment.memory;
     this.pipelinedBytes += size;
     if (!requests.hold(this.address, size))
@@ -182,7 +187,7 @@ export class Http1Connection implements ClientConnection, Guarded {
       requests.release(this.address, size);
       if (--this.pipelined === 0) this.resumeReading();
       // Node is still finishing the response before this one.
-      process.nextTick(start);
+      process.nextTick(() => this.start(req, res, opening, headSize));
     });
   }
 

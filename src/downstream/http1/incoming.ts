@@ -6,6 +6,8 @@ const NEEDED = new HeaderNames(['host', 'expect', 'content-length', 'transfer-en
 /** What a chunk's size and line breaks take, at most, as clients usually write them. */
 const CHUNK_FRAMING = 12;
 
+const NODE_REQUEST = IncomingMessage.prototype as IncomingMessage & { _dump(): void };
+
 /** Node's request, cut down to what a proxy needs. Everything else reads `rawHeaders`. */
 export class Incoming extends IncomingMessage {
   /** How much of the connection's input its body has taken so far. */
@@ -15,7 +17,18 @@ export class Incoming extends IncomingMessage {
 
   override push(chunk: Buffer | null): boolean {
     if (chunk) this.bodyBytes += chunk.length + CHUNK_FRAMING;
-    return super.push(chunk);
+    return this.bodyLength !== 0 && super.push(chunk);
+  }
+
+  /** Node would run even an empty body through the stream, to its end. This does what `optimizeEmptyRequests` does in Node 24. */
+  _dump(): void {
+    if (this.bodyLength !== 0) NODE_REQUEST._dump.call(this);
+  }
+
+  /** Once this is true, Node lets go of the request. */
+  // @ts-expect-error -- it is an accessor in Node, though typed as a property
+  override get readableEnded(): boolean {
+    return this.bodyLength === 0 ? this.complete : Reflect.get(NODE_REQUEST, 'readableEnded', this);
   }
 
   /** The size of its head on the wire, if it was written with the usual spacing. */
@@ -28,8 +41,8 @@ export class Incoming extends IncomingMessage {
 
   /** Undefined if it comes in chunks. */
   get bodyLength(): number | undefined {
-    const { 'transfer-encoding': coding, 'content-length': length = 0 } = this.headers;
-    return coding ? undefined : Number(length);
+    const { 'transfer-encoding': coding, 'content-length': length } = this.headers;
+    return coding ? undefined : length ? Number(length) : 0;
   }
 
   /** Only the headers that Node and Weir's HTTP/1 code act on. Building the whole object is costly, and Node always would. */

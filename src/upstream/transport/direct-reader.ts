@@ -6,7 +6,7 @@ const SHARED = Buffer.allocUnsafeSlow(64 * KB);
 
 /**
  * Hands what a socket receives straight to its `readable` listener. That saves an allocation and two turns of the
- * tick queue on every read, about a tenth of the cost of a request. Whatever the listener does not take at once
+ * tick queue on every read. Whatever the listener does not take at once
  * goes through the stream as usual, so backpressure and the end of input keep their order.
  */
 export class DirectReader {
@@ -20,7 +20,9 @@ export class DirectReader {
   attach(socket: Socket): void {
     this.socket = socket;
     const read = socket.read.bind(socket);
-    socket.read = (size): unknown => this.take() ?? read(size);
+    // undici asks several times for each request. Asking the stream, when it is empty, would only cost time.
+    socket.read = (size): unknown =>
+      this.take() ?? (size === undefined && socket.readableLength === 0 ? null : read(size));
   }
 
   private take(): Buffer | undefined {
