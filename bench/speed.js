@@ -41,6 +41,7 @@ async function features() {
   const secret = 'a secret of at least thirty-two bytes';
   const token = await new SignJWT({ sub: 'acme', scope: 'x'.repeat(300) })
     .setProtectedHeader({ alg: 'HS256' })
+    .setExpirationTime('1h')
     .sign(Buffer.from(secret));
   const limit = { rate: `${NEVER_REACHED}/s` };
   const stacked = [

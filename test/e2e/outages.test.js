@@ -5,6 +5,7 @@ import { openSync, writeFileSync } from 'node:fs';
 import { Agent, createServer as createHttpServer } from 'node:http';
 import { createServer } from 'node:net';
 import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { needs } from '../support/programs.js';
 import { freePort, heldService, listen, rawClient, send, service, statusesOf, until } from '../support/sockets.js';
@@ -199,4 +200,40 @@ t.test('a route that leads back to Weir is refused', async (t) => {
   }
   const inner = await proxyTo(t, (await service(t)).url);
   t.equal((await (await proxyTo(t, inner.url)).send()).status, 200, 'another Weir is no loop');
+});
+
+t.test('trailers that never end count towards the memory bound', async (t) => {
+  const { url } = await service(t);
+  const gateway = await proxyTo(t, url, { clients: { body_timeout: '1min' } }, SMALL_HEAP);
+  const start = `POST / HTTP/1.1\r\nHost: a\r\nTransfer-Encoding: chunked\r\n\r\n0\r\nX-Pad: ${'a'.repeat(60_000)}`;
+  for (let i = 0; i < 400; i++) rawClient(t, gateway.port, start, from(2 + (i % 10)));
+  await gateway.logged(({ code }) => code === 'buffers_full');
+  t.equal((await gateway.send()).status, 200);
+});
+
+t.test('targets whose threads are all at work are not taken out for a silent check', async (t) => {
+  const held = [];
+  const handle = (req, res) => (req.url === '/ping' ? res.end() : held.push(res));
+  const targets = [await threadedService(t, 1, handle), await threadedService(t, 1, handle)];
+  const gateway = await proxyTo(
+    t,
+    targets.map(({ url }) => url),
+    {
+      upstream: { health: { path: '/ping', every: '200ms' }, protect: { concurrency: 2, max_wait: '1min' } },
+    },
+  );
+  const replies = [gateway.send(), gateway.send()];
+  await until(() => held.length === 2);
+  await sleep(1200);
+  t.equal(await gateway.metric('target_up'), 2);
+  for (const res of held) res.end();
+  t.match(await Promise.all(replies), [{ status: 200 }, { status: 200 }]);
+});
+
+t.test('the admin port takes no pipelines', async (t) => {
+  const gateway = await proxyTo(t, (await service(t)).url);
+  const request = 'GET /metrics HTTP/1.1\r\nHost: localhost\r\n\r\n';
+  const text = await rawClient(t, Number(new URL(gateway.admin).port), request.repeat(500)).closed;
+  t.ok(text.split('HTTP/1.1 200').length <= 2);
+  t.equal((await gateway.api('GET', '/metrics')).status, 200);
 });

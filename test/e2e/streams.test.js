@@ -203,3 +203,23 @@ t.test(
     t.match(await weir.logged(Boolean), { status: 200, code: undefined });
   },
 );
+
+t.test('a WebSocket at a URL with raw UTF-8, and one that ends in a question mark', async (t) => {
+  const upstream = await rawService(t, (socket) =>
+    socket.write('HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\nhello'),
+  );
+  const weir = await proxyTo(t, upstream.url);
+  for (const path of ['/caf\xc3\xa9', '/a//b?']) {
+    const client = rawClient(t, weir.port, HANDSHAKE.replace('/', path));
+    await client.sees(/^HTTP\/1.1 101.*hello$/s);
+    client.socket.write(`from ${path}`);
+    await until(() => upstream.received.endsWith(`from ${path}`));
+    t.match(upstream.heads.at(-1), `GET ${path} HTTP/1.1`);
+  }
+});
+
+t.test("a lenient upstream's handshake may bend HTTP, and a head may be large", async (t) => {
+  const reply = `HTTP/1.1 101 OK\nConnection: Upgrade\nUpgrade: websocket\nX-Pad: ${'a'.repeat(30_000)}\n\nhello`;
+  const weir = await proxyTo(t, (await rawService(t, reply)).url, { upstream: { lenient: true } });
+  t.ok(await rawClient(t, weir.port, HANDSHAKE).sees(/^HTTP\/1.1 101.*hello$/s));
+});

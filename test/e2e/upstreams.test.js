@@ -182,3 +182,31 @@ t.test('an upstream that refuses an upload without reading it is heard', async (
     t.ok(await weir.settles());
   }
 });
+
+t.test('only failures in a row take a target out', async (t) => {
+  const flaky = await service(t, (req, res) =>
+    flaky.seen.length % 3 === 0 ? res.writeHead(200, { Connection: 'close' }).end() : req.socket.destroy(),
+  );
+  const sound = await service(t);
+  const weir = await proxyTo(t, [flaky.url, sound.url]);
+  await statusesOf(24, () => weir.send('/', { method: 'POST' }));
+  t.same([flaky.seen.length, weir.events.filter(({ msg }) => /taken out/.test(msg))], [12, []]);
+});
+
+t.test("a reload takes up an upstream's changed tls, on open connections too", needs('openssl'), async (t) => {
+  const [own, other] = [certificate(), certificate()];
+  const { port } = await listen(
+    t,
+    createTlsServer(own, (req, res) => res.end()),
+  );
+  const trusting = ({ files }) => ({
+    upstreams: { service: { url: `https://localhost:${port}`, tls: { ca: files.cert } } },
+    routes: [{ upstream: 'service' }],
+  });
+  const weir = await startWeir(t, trusting(own));
+  t.equal((await weir.send()).status, 200);
+  await weir.reload(trusting(other));
+  t.equal((await weir.send()).status, 502);
+  await weir.reload(trusting(own));
+  t.equal((await weir.send()).status, 200);
+});

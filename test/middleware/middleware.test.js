@@ -155,3 +155,18 @@ t.test('on HTTP/2, as on HTTP/1.1', async (t) => {
   t.notOk(isAnswered, 'a body with no length is cut at max_body');
   t.match(await ask(known), [200]);
 });
+
+t.test("an application's own Vary does not replace the one that tells consumers apart", async (t) => {
+  const weir = await createMiddleware({ ...CONFIG, routes: [{ path: '/', auth: 'required' }] });
+  t.teardown(weir.close);
+  const fastify = Fastify().addHook('onRequest', weir.fastify);
+  fastify.get('/', (_, reply) => reply.header('Vary', 'Accept').send());
+  const servers = [
+    (await fastify.ready()).server,
+    createServer((req, res) => weir(req, res, () => res.writeHead(200, { Vary: 'Accept' }).end())),
+  ];
+  for (const server of servers) {
+    const { headers } = await send((await listen(t, server)).url, { headers: { 'X-Api-Key': 'key' } });
+    t.match(headers.vary, /^Accept, .*x-api-key/i);
+  }
+});

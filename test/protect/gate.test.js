@@ -318,3 +318,31 @@ t.test('with one target paused and the other down, requests wait for the pause t
   simulation.advance(5000);
   t.same(sentTimes(requests), [0, 10, 20, 1030]);
 });
+
+t.test('a waiter goes as soon as a target that was down is back, though another is paused', async (t) => {
+  const settings = {
+    upstreams: { service: { url: [UPSTREAM, 'http://down'], protect: { concurrency: 1, max_wait: '1min' } } },
+    routes: [{ upstream: 'service' }],
+  };
+  const simulation = new Simulation(settings, (_, reply) =>
+    simulation.clock.after(10, () => reply(503, ['Retry-After', '30'])),
+  );
+  const { availability } = simulation.upstream;
+  availability.setUp('http://down', false);
+  const requests = simulation.sendMany(4);
+  simulation.advance(1000);
+  availability.setUp('http://down', true);
+  simulation.advance(60_000);
+  t.same(sentTimes(requests), [0, 10, 20, 1000]);
+});
+
+t.test('a probe that ends with no reply leaves the next request to probe', async (t) => {
+  const simulation = new Simulation(protecting({ concurrency: 2, max_wait: '1min' }), () => {});
+  for (let i = 0; i < 3; i++) simulation.send().reply(503, ['Retry-After', '1']);
+  const [probe, next] = simulation.sendMany(2);
+  simulation.advance(2000);
+  t.same([probe.permit.probeTarget, next.sentAt], [UPSTREAM, undefined]);
+  probe.permit.release(false);
+  simulation.advance(1);
+  t.equal(next.permit.probeTarget, UPSTREAM);
+});

@@ -121,3 +121,15 @@ t.test('tiers that share a key leave no lease behind', async (t) => {
   await store.inspect(balance, false);
   t.equal(balance.remaining, 100_000 - 480);
 });
+
+t.test('a lease is not spent after its time, even if the sweep is late', async (t) => {
+  const { instance, clock } = inPrimary();
+  const { store } = instance();
+  const limit = limitOf({ rate: '1000000/s' });
+  const take = () => store.take([chargeOf(limit)]);
+  for (let i = 0; i < 10; i++) await take();
+  t.equal(take(), true);
+  const late = clock.now() + 201;
+  clock.now = () => late;
+  t.type(take(), Promise);
+});

@@ -70,7 +70,7 @@ export async function rawService(t, reply, where) {
     socket.setDefaultEncoding('latin1').on('data', (chunk) => {
       running.received += chunk.toString('latin1');
       pending += chunk.toString('latin1');
-      for (let head; (head = /[A-Z]+ \S+ HTTP\/1\.\d\r\n.*?\r\n\r\n/s.exec(pending));) {
+      for (let head; (head = /[A-Z]+ [^ ]+ HTTP\/1\.\d\r\n.*?\r\n\r\n/s.exec(pending));) {
         pending = pending.slice(head.index + head[0].length);
         heads.push(head[0]);
         if (typeof reply === 'string') socket.write(reply);

@@ -99,6 +99,7 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
 
   respond(head: ReplyHead): void {
     this.hold({ phase: 'held', head, body: '' });
+    flushSoon(this);
   }
 
   respondWhole(status: number, headers: RawHeaders, text: string): number {
@@ -111,6 +112,7 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     this.hold({ phase: 'whole', head, body });
     // A large head takes its memory until the reply is out, and a thousand may arrive in one turn of the event loop.
     if (this.headSize > ORDINARY_HEAD) this.flush();
+    else flushSoon(this);
     return body.length;
   }
 
@@ -196,7 +198,6 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     const { req, res, session } = this;
     if (this.state !== OPEN) return;
     this.state = state;
-    flushSoon(this);
     // After a 408, the rest of the body is not waited for.
     if (session.isClosing || (state.head.status === 408 && !req.complete)) res.shouldKeepAlive = false;
     if (req.complete || res.shouldKeepAlive) return;
