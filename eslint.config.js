@@ -64,7 +64,7 @@ const phasesWithoutCasts = {
 };
 
 export default ts.config(
-  { ignores: ['dist/', '.tap/'] },
+  { ignores: ['dist/', '.tap/', 'coverage/'] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node }, rules: { eqeqeq: 'error', 'prefer-const': 'error' } },
   {

@@ -1,7 +1,11 @@
 // Installs what is missing, then runs every check. It needs nothing but Node to start.
 import { spawnSync } from 'node:child_process';
-import { existsSync, statSync } from 'node:fs';
+import { existsSync, readdirSync, statSync } from 'node:fs';
+import { delimiter, resolve } from 'node:path';
 import { findProgram, PROGRAMS } from './programs.js';
+
+/** Node's current long-term release. */
+const LTS = 26;
 
 function run(...command) {
   console.log(`\n> ${command.join(' ')}`);
@@ -39,6 +43,23 @@ function installPrograms() {
   run(...asRoot, ...install[manager], ...packages);
 }
 
+/** Weir leans on some of Node's internals, so the end-to-end tests run on a second version. */
+function testOnLts() {
+  if (process.versions.node.startsWith(`${LTS}.`)) return;
+  if (!findProgram('micromamba')) return console.log(`\nWith micromamba, the tests would also run on Node ${LTS}.`);
+  const prefix = resolve(`node_modules/.cache/node-${LTS}`);
+  if (!existsSync(`${prefix}/bin/node`)) {
+    run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', `nodejs=${LTS}`);
+  }
+  process.env.PATH = `${prefix}/bin${delimiter}${process.env.PATH}`;
+  const files = ['e2e', 'middleware'].flatMap((folder) =>
+    readdirSync(`test/${folder}`).map((name) => `test/${folder}/${name}`),
+  );
+  run('node', '--version');
+  run('node', 'node_modules/.bin/tap', ...files);
+}
+
 installPackages();
 installPrograms();
 for (const script of ['format:check', 'lint', 'typecheck', 'test']) run('npm', 'run', '--silent', script);
+testOnLts();

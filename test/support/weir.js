@@ -5,12 +5,23 @@ import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 import { stringify } from 'yaml';
 import { send, until } from './sockets.js';
 
 export const ROOT = fileURLToPath(new URL('../../', import.meta.url));
 export const MAIN = join(ROOT, 'dist/cli/main.js');
+
+/** A process that is killed writes no coverage, so while that is measured, a gateway is ended by a signal that it heeds. */
+const IS_MEASURED = Boolean(process.env.NODE_V8_COVERAGE);
+const EXIT_ON_SIGNAL = ['--import', 'data:text/javascript,process.on("SIGWINCH", () => process.exit())'];
+
+async function end(child, exited) {
+  if (IS_MEASURED && child.kill('SIGWINCH')) await Promise.race([exited, sleep(5000, undefined, { ref: false })]);
+  child.kill('SIGKILL');
+  return exited;
+}
 
 const folders = [];
 process.on('exit', () => folders.forEach((dir) => rmSync(dir, { recursive: true, force: true })));
@@ -53,10 +64,10 @@ export async function startWeir(t, config, options = {}) {
   const file = join(dir, 'gateway.yaml');
   if (config) writeFileSync(file, yamlOf(config));
   const limited = openFiles ? ['sh', '-c', `ulimit -n ${openFiles} && exec "$0" "$@"`] : [];
-  const [command, ...rest] = [...limited, process.execPath, main, ...args];
+  const [command, ...rest] = [...limited, process.execPath, ...(IS_MEASURED ? EXIT_ON_SIGNAL : []), main, ...args];
   const child = spawn(command, rest, { cwd: dir, env: { ...process.env, ...env } });
   const exited = once(child, 'exit').then(([code]) => code);
-  t.teardown(() => (child.kill('SIGKILL'), exited));
+  t.teardown(() => end(child, exited));
   const linesOf = (stream, lines = []) => {
     createInterface(stream).on('line', (line) => lines.push(line.startsWith('{') ? JSON.parse(line) : { msg: line }));
     return lines;
