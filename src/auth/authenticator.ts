@@ -13,11 +13,11 @@ export const UNKNOWN_KEY = new AuthFailure('the API key is not known');
 
 const BEARER = /^bearer +/i;
 
-/** Finds out which consumer, if any, a request proves itself to be. A credential that fails proves nothing. */
+/** Finds which consumer, if any, a request's credential belongs to. A bad credential leaves the request anonymous. */
 export class Authenticator {
-  /** Whether any request could prove a consumer. */
+  /** Whether the config has any API keys or JWT settings. */
   readonly isInUse: boolean;
-  /** The refusal of a request that needs a consumer, and proves none. */
+  /** The 401 for an anonymous request on a route that requires authentication. */
   readonly challenge: { code: 'unauthorized'; custom: CustomRefusal };
   private readonly byApiKey = new Map<string, Identity>();
   private readonly byClaims = new WeakMap<Claims, AuthResult>();

@@ -9,7 +9,7 @@ import type { Claims } from '../keys/claims.js';
 import type { JwtSettings } from '../config/schema/identity.js';
 import { Jwks, KeysUnavailable, type TokenEnvironment } from './jwks.js';
 
-/** Why a credential proves nothing. */
+/** Why a credential was not accepted. */
 export class AuthFailure {
   /** @param isUndecidable whether the issuer's keys cannot be fetched, so that nothing is known of the token */
   constructor(

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Config, Listener } from './model.js';
 
-/** The settings that hold from start to stop, each as what must not differ. */
+/** The settings that need a restart, each with the value to compare across a reload. */
 const FIXED: Record<string, (config: Config) => unknown> = {
   listen: ({ listen }) => listen.map(({ address, tls }) => [address, Boolean(tls)]),
   admin: ({ admin }) => admin && admin.address,

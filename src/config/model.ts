@@ -68,7 +68,7 @@ export interface Route extends Pick<RouteSettings, 'host' | 'methods' | 'when' |
   limits: Limit[];
   deny: Clause[];
   auth: 'optional' | 'required';
-  /** Whether who the client has proved to be decides what it gets. */
+  /** Whether the reply may depend on who the client is authenticated as. */
   isPersonal: boolean;
   cors: CorsSettings | undefined;
   cost: number;

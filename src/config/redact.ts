@@ -3,7 +3,7 @@ import { ConfigDocument } from './load/document.js';
 
 const HIDDEN = '(hidden)';
 const SECRET_SETTINGS = ['api_keys', 'secret', 'password', 'token'];
-/** Maps whose values are a request's own words, or are sent to an upstream. */
+/** Maps whose values are matched against a request or sent to an upstream, and so may be credentials. */
 const SECRET_MAPS = ['request_headers', 'headers', 'query', 'cookies'];
 
 /** A config as it is written, with its variables unfilled and whatever could be a secret hidden. */

@@ -1,7 +1,7 @@
 import { allHeaders, firstHeader, isNamed, removeHeaders, startsWithName, type RawHeaders } from './headers.js';
 import type { IpAddress } from './address.js';
 
-/** Who sent a request, and how far its word on that is believed. */
+/** Who sent a request, and whether its forwarding headers are trusted. */
 export interface Origin {
   /** The client, which behind a trusted proxy is not the peer. */
   address: IpAddress;
@@ -21,7 +21,7 @@ export interface LastHop {
   origin: Origin;
 }
 
-/** CGI and its heirs read _ as -, so a client could pass one spelling off as the other. */
+/** CGI-style servers treat _ and - in a header's name alike, so both spellings must match. */
 const FORWARDING_HEADER = /^(?:x[-_]forwarded[-_]|x[-_]real[-_]ip$|forwarded$)/i;
 
 export function isForwardingHeader(name: string, { addressHeader }: Origin): boolean {

@@ -1,4 +1,4 @@
-/** Whatever some server or other takes for the end of a path segment. */
+/** The characters that at least one kind of server treats as a path separator. */
 const SEPARATOR = /[/\\]/;
 const NON_ASCII = /[\x80-\xff]/;
 
@@ -39,15 +39,15 @@ export function hidesDotSegment(wirePath: string): boolean {
 }
 
 /**
- * A disguised slash inside a ;parameter starts a new segment for servers that decode first, and not for others.
- * This is the path as the first kind read it, if that differs.
+ * An encoded slash or a backslash inside a ;parameter starts a new segment only for servers that decode first. Returns
+ * the path as those servers read it, or undefined if it has no such parameter.
  */
 export function decodedFirst(wirePath: string): string | undefined {
   const isHidden = (segment: string): boolean => /%2f|%5c|\\/i.test(segment.slice(withoutParameters(segment).length));
   return wirePath.split('/').some(isHidden) ? wirePath.replace(/%2f|%5c|\\/gi, '/') : undefined;
 }
 
-/** Whether the path means to end in a slash. */
+/** Whether the path ends in a separator once it is decoded and its ;parameters are dropped. */
 export function endsInSeparator(wirePath: string): boolean {
   return withoutParameters(percentDecode(wirePath).split(SEPARATOR).at(-1)!) === '';
 }

@@ -1,6 +1,6 @@
 export type Claims = Record<string, unknown>;
 
-/** Who a request has proved to be. */
+/** Who a request is authenticated as. */
 export interface Identity {
   consumer: string;
   tier: string | undefined;

@@ -22,7 +22,7 @@ export function lacksKey(parts: readonly KeyPart[], subject: KeySubject): boolea
   return parts.some((part) => valueOf(part, subject) === undefined);
 }
 
-/** The counter of an address that proves no consumer, whatever `parts` would make of its request. */
+/** The counter for a request that fails authentication. It goes by the address, whatever `parts` names. */
 export function keyOfAddress(parts: readonly KeyPart[], ip: string): string {
   return parts.every((part) => has(part, 'address')) ? parts.reduce((key) => joinParts(key, ip), '') : addressKey(ip);
 }

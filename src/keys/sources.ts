@@ -26,11 +26,11 @@ type Trait =
   | 'named'
   /** A header, query parameter or cookie, which may hold a secret. */
   | 'field'
-  /** It depends on who the request has proved to be. */
+  /** It depends on the request's authenticated identity. */
   | 'identity'
-  /** For a request that proves a consumer, it is that consumer. */
+  /** For an authenticated request, its value is the consumer. */
   | 'consumer'
-  /** For a request that proves none, it is the address. */
+  /** For an anonymous request, its value is the address. */
   | 'address'
   /** Many clients have the same value. */
   | 'common'

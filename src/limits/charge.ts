@@ -9,7 +9,7 @@ export function accountOf({ id, name, key, dry_run, max_keys, scope, lease, shar
   return { id, name, key, dry_run, max_keys, scope, lease, shards };
 }
 
-/** One request's bill at one limit. A store writes its answer into it, and it is the receipt for a refund. */
+/** One request's cost at one limit. A store writes its answer into it, and it is then the receipt for a refund. */
 export class Charge<A extends Account = Account> {
   /** Whether this limit, taken alone, admits the request. */
   fits = false;
@@ -17,7 +17,7 @@ export class Charge<A extends Account = Account> {
   wait = 0;
   /** What the key can still spend at once. */
   remaining = 0;
-  /** The time until the key is as good as new. */
+  /** The time until the key's counter has fully refilled. */
   resetIn = 0;
   /** The counter could not be reached, so the figures above mean nothing. */
   isUnknown = false;
@@ -30,10 +30,13 @@ export class Charge<A extends Account = Account> {
   /** The counter that paid, which is a shared one when the table had no room for `key`. */
   counter: string;
   shard = 0;
-  /** How a store that wraps others is to give it back. */
+  /** Refunds it. Set by a store that wraps others, and so knows which of them was paid. */
   undo: (() => void) | undefined;
 
-  /** For a draw: the part of what remains that it may take, and how long it will be spent over. */
+  /**
+   * For a draw (tokens taken in advance): the largest fraction of what remains that it may take, and how long its
+   * tokens may be spent for.
+   */
   part = 0;
   hold = 0;
 

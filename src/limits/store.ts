@@ -12,7 +12,9 @@ export interface Store {
   /** Answers as `take` would, and pays nothing. */
   peek(charges: readonly Charge[]): boolean | Promise<boolean>;
 
-  /** Undoes a paid charge, as far as that takes nothing from anyone else. This also ends a concurrency charge. */
+  /**
+   * Refunds a paid charge, except for any part that has refilled or expired since. It also ends a concurrency charge.
+   */
   giveBack(charge: Charge): void;
 
   /** Answers a charge without paying it, having first cleared its counter if `reset`. */

@@ -9,7 +9,7 @@ export function isStricter(charge: Charge, other: Charge): boolean {
   return charge.remaining === other.remaining ? charge.resetIn > other.resetIn : charge.remaining < other.remaining;
 }
 
-/** The charges that refuse a request. The first speaks for all. */
+/** The charges that refuse a request, the longest wait first. The reply is based on the first. */
 export function refusersOf<Each extends Charge>(charges: readonly Each[]): Each[] {
   const refusers = charges.filter(({ vetoes }) => vetoes);
   return refusers.length > 1 ? refusers.sort((a, b) => Number(isStricter(b, a)) - Number(isStricter(a, b))) : refusers;

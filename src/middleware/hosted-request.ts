@@ -59,7 +59,7 @@ export class HostedRequest implements Frontend {
     exchange.onEnd(() => guard(context, () => this.workFinished()));
     if (!exchange.boundBody(max_body, () => this.cutUpload())) return;
     if (context.waited === 0) return framework.next();
-    // Otherwise this handler would run inside another's call to end its reply.
+    // A queued request may be granted from inside another's `res.end()`, and its handler must not run there.
     setImmediate(() => guard(context, () => (exchange.isClientGone ? this.workFinished() : framework.next())));
   }
 

@@ -60,7 +60,10 @@ interface Waiter {
 export class MemoryLimiter implements Limiter {
   private readonly store: MemoryStore;
   private readonly timers: TimerQueue<Waiter>;
-  /** A bucket books each waiter a turn. The others cannot, so their waiters stand in line, and the first asks again. */
+  /**
+   * Waiters by key, for windows and quotas. Unlike a bucket, those cannot reserve a turn, so the first in each line
+   * retries when its wait is over.
+   */
   private readonly lines = new Map<string, Set<Waiter>>();
   private readonly atOnce: Rule;
   private readonly patient: Rule;

@@ -107,7 +107,7 @@ export class Availability {
     this.unshared = [...this.unshared.filter(([other]) => other !== target), [target, until]];
   }
 
-  /** Starts or lengthens a pause. */
+  /** Starts or lengthens a pause, whether it began here or in another process. */
   learn(target: string, until: number): void {
     if (!this.canPause || !this.targets.includes(target)) return;
     this.paused.set(target, { until: Math.max(until, this.paused.get(target)?.until ?? 0), probing: false });

@@ -87,7 +87,7 @@ export class Gate implements CapacityUser {
     this.settle();
   }
 
-  /** Counts requests that are at the upstream without a ticket; or below zero, stops counting them. */
+  /** Adds `count` to the slots in use, for requests that have no ticket. A negative count frees them. */
   takeSlots(count: number): void {
     this.slots.inUse += count;
     this.settle();
@@ -174,7 +174,7 @@ export class Gate implements CapacityUser {
   capacityChanged(): void {
     const now = this.clock.now();
     this.grantWaiting(now);
-    // Requests that awaited only an answer were let in beyond the queue's length.
+    // The queue may exceed its length while the coordinator's answer is awaited, so any excess is shed now.
     this.shedWhile(() => this.waiting > this.room, 'queue_full', now);
     this.settle(now);
   }
@@ -202,7 +202,7 @@ export class Gate implements CapacityUser {
     return this.queue.size === 0 && this.opensAt <= now + INSTANT && !this.transfers.blocks(ticket);
   }
 
-  /** @param less how many of the backlog do not count */
+  /** @param less how many requests to leave out of the backlog */
   private waitFor({ requests, cost }: Backlog, now: number, less = 0): number {
     const { opensAt } = this.availability;
     const start = opensAt === Infinity ? now : Math.max(now, opensAt);

@@ -7,10 +7,12 @@ import { Gate, type WaitingCount } from './gate.js';
 /** What Weir knows of the service behind an upstream. It outlives reloads, even one that turns `protect` off or on. */
 export class Service {
   readonly availability = new Availability();
-  /** Made when it is first protected. If that ends, those who wait here still drain under the old figures. */
+  /**
+   * Made when `protect` is first set. If `protect` is removed, requests already queued drain under the old settings.
+   */
   gate: Gate | undefined;
   private isProtected = false;
-  /** Requests in progress that went around the gate. While it is protected, they take slots all the same. */
+  /** Requests in progress that started without `protect`. If it is turned on, they count against its slots. */
   private unprotected = 0;
 
   constructor(private readonly newGate: (availability: Availability) => Gate) {}
@@ -40,7 +42,7 @@ export class Service {
 
 /** A Service for each upstream, by its id. */
 export class Services {
-  /** Those that the config no longer has stay until they are idle, in case it has them again. */
+  /** A service that a reload removes is kept while it is busy, in case a later reload brings it back. */
   private readonly byId = new Map<string, Service>();
   /** A request may outlive its config. */
   private readonly byUpstream = new WeakMap<Upstream, Service>();

@@ -21,13 +21,13 @@ export interface Assumptions {
   host?: string;
 }
 
-/** The real engine on a virtual clock, with a log for its clients and a stopwatch for its upstreams. */
+/** The real engine on a virtual clock. Requests come from a log, and each upstream is a timer. */
 export class Simulation {
   readonly tally: Tally;
   readonly clock = new VirtualClock();
   /** The wall time at which the virtual clock read 0. */
   start: number | undefined;
-  /** Requests whose service time was in the log, and their mean, which stands in for the others'. */
+  /** How many requests had a service time in the log. Their mean is used for those that have none. */
   timed = 0;
   private meanServiceTime = 0;
   readonly engine: Engine;
@@ -59,7 +59,7 @@ export class Simulation {
     if (context.routed) this.tally.arrived(context.routed, this.clock.now());
   }
 
-  /** Lets those who still wait have their turn. */
+  /** Runs the clock on until no request is waiting. */
   finish(): void {
     for (let day = 0; day < 15 && this.engine.waiting > 0; day++) this.clock.advance(DAY);
   }
@@ -67,7 +67,7 @@ export class Simulation {
   private advanceTo(wall: number): void {
     const { clock } = this;
     if (this.start === undefined) this.start = clock.epoch = Math.floor(wall / SECOND) * SECOND;
-    // Where the log goes back in time, what follows is played after what came before, on a clock that cannot.
+    // The virtual clock cannot go back, so when the log does, the epoch shifts and the rest is played afterwards.
     if (wall < clock.wall() - SECOND) clock.epoch -= Math.ceil((clock.wall() - wall) / SECOND + 60) * SECOND;
     clock.advanceTo(wall - clock.epoch);
   }

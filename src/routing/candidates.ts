@@ -32,7 +32,7 @@ export function candidatesOf(route: Route, fileOrder: number): Candidate[] {
   return (route.when ?? [undefined]).map((clause) => new Candidate(route, clause, fileOrder));
 }
 
-/** Up to this many are simply tried in turn. */
+/** A list up to this long is searched in order, with no index. */
 const SHORT_LIST = 8;
 
 interface ValueIndex {

@@ -5,7 +5,10 @@ import type { Candidate } from './candidates.js';
 /** The longest that a DNS name can be. */
 const MAX_HOST = 253;
 
-/** Tries the `host` settings that `host` fits, the most specific first, until `find` finds something. '' is no setting. */
+/**
+ * Calls `find` with each `host` setting that could match `host`, the most specific first, until it returns something.
+ * The last is '', which stands for routes with no `host`.
+ */
 export function findByHost<Found>(host: string, find: (setting: string) => Found | undefined): Found | undefined {
   let found = host === '' ? undefined : find(host);
   let dot = host.indexOf('.', Math.max(1, host.length - MAX_HOST));

@@ -47,7 +47,7 @@ export class Request implements LastHop {
   readonly wirePath: string;
   /** From the ? on, or empty. */
   readonly search: string;
-  /** The path that it means: decoded, with single slashes and no parameters. */
+  /** The normalised path: decoded, with single slashes and no parameters. */
   readonly path: string;
   /** `path` in lower case and without a final slash. */
   readonly foldedPath: string;

@@ -14,7 +14,7 @@ export class RoutedRequest implements KeySubject {
     this.route = match.route;
   }
 
-  /** Whether its route needs a consumer, and it has proved none. */
+  /** Whether its route requires authentication, and it is not authenticated. */
   get failsAuth(): boolean {
     return this.route.auth === 'required' && !this.request.identity;
   }

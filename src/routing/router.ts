@@ -42,7 +42,7 @@ class Site {
   private readonly trees = { exact: new Branch(), path: new Branch() };
   private readonly regexes: Candidate[] = [];
   private readonly lists = new Set<Candidates>();
-  /** Those that it has any routes of. */
+  /** The kinds of pattern that this host's routes use, in order of precedence. */
   private kinds: Route['pattern']['kind'][] = [];
 
   add(candidate: Candidate): void {

@@ -4,7 +4,7 @@ import { fingerprint } from '../config/schema/conditions.js';
 import { candidatesOf, type Candidate } from './candidates.js';
 import { byPrecedence } from './precedence.js';
 
-/** Routes that others take every request from. */
+/** Finds routes that can never match, because others take all their requests. */
 export function* unreachableRoutes(routes: readonly Route[]): Generator<Finding> {
   const candidates = routes.map(candidatesOf);
   const winners = new Map<string, Candidate>();

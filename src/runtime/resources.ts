@@ -36,7 +36,7 @@ export function boundsFor({ clients, workers }: Pick<Config, 'clients' | 'worker
   const beingRefused = Math.floor(Math.min(1000, descriptors / 16));
   const adminConnections = Math.floor(Math.min(500, descriptors / 16));
   const spare = descriptors - OWN_DESCRIPTORS - beingRefused - adminConnections;
-  // Each client connection may need one to an upstream, and every other one a signed-in one besides.
+  // Each client connection takes one descriptor, one for its upstream, and a half for signed-in upstream connections.
   const byDescriptors = spare / 2.5;
   const byMemory = Math.min(memory / CONNECTION_MEMORY, heap / CONNECTION_HEAP);
   const connections = Math.max(1, Math.floor(Math.min(clients.max_connections, byDescriptors, byMemory)));

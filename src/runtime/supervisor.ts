@@ -126,9 +126,9 @@ export class Supervisor {
       else if (this.state.error) this.log.info({}, 'The config is good again, and is the one that is running');
       this.state.error = undefined;
     } catch (error) {
-      // The mend may be to a certificate that only the new config names.
+      // The fix may be to a file, such as a certificate, that only the new config names, so watch those too.
       if (error instanceof ConfigError) this.watcher.add(error.files);
-      // A centre that stays down, or stays wrong, is reported once.
+      // A config server that keeps failing in the same way is reported once.
       if (trigger === 'poll' && messageOf(error) === this.state.error) return;
       this.fail(error, 'The config was not reloaded, and the old one is still running');
     }

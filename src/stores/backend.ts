@@ -21,12 +21,12 @@ export interface BackendState {
   };
 }
 
-/** All that stands behind an engine: where its counters live, and what keeps them. */
+/** An engine's state: the store for its counters, and the means to share and save them. */
 export interface StateBackend {
   readonly store: Store;
   /** Undefined if this process has nobody to share fetched keys with. */
   readonly keyArchive?: KeyArchive;
-  /** Undefined if a `protect` of this scope is this process's alone. */
+  /** Undefined if this process does not share an upstream's capacity at this scope. */
   coordinatorFor(scope: Scope): Coordinator | undefined;
   /** Gets ready for a config, before any request is decided under it. @throws Failure */
   prepare(config: Config): Promise<void>;
@@ -35,7 +35,7 @@ export interface StateBackend {
   close(): Promise<void>;
 }
 
-/** One instance's own: in this process, or for a worker, in the primary. */
+/** The backend for one instance's own counters. They are in this process or, for a worker, in the primary. */
 export interface InstanceBackend extends StateBackend {
   readonly standby: Standby;
 }

@@ -31,11 +31,11 @@ export interface Debt {
 
 /** The debts of one instance. */
 export class Debts {
-  /** Rises whenever a debt does, or goes. */
+  /** Rises whenever a debt is added, changed or removed. */
   changes = 0;
   /** By id, oldest first. */
   private readonly all = new Map<string, Debt>();
-  /** The one that each counter's spending is added to. */
+  /** For each counter, the debt that its new spending is added to. */
   private readonly open = new Map<string, Debt>();
   private readonly accounts = new WeakMap<Account, Account>();
   private readonly run = randomBytes(8).toString('base64url');
@@ -65,7 +65,7 @@ export class Debts {
     this.changes++;
   }
 
-  /** For a debt that another run made. The later of two versions stands. */
+  /** Adds a debt saved by another run. If its id is known already, the higher version wins. */
   add(debt: Debt): void {
     if (debt.version <= (this.all.get(debt.id)?.version ?? 0)) return;
     this.all.set(debt.id, debt);
@@ -80,7 +80,7 @@ export class Debts {
     return debts.map((debt) => ({ ...debt }));
   }
 
-  /** One that has changed since it was sent stays, for Redis to add the difference. */
+  /** Removes debts that Redis has confirmed. One that has changed since it was sent stays, to be sent again. */
   settle(debts: readonly Debt[]): void {
     for (const { id, version } of debts) {
       const debt = this.all.get(id);
@@ -88,7 +88,7 @@ export class Debts {
     }
   }
 
-  /** Returns whether anything was owed from before the reset. */
+  /** Drops a counter's debts from before its reset. Returns whether there were any. */
   forgive({ id, key, at }: Reset): boolean {
     const { changes } = this;
     for (const debt of this.all.values()) {
@@ -97,7 +97,7 @@ export class Debts {
     return this.changes > changes;
   }
 
-  /** Drops the others as it meets them. */
+  /** Yields the debts that still matter, and removes expired ones on the way. */
   *unexpired(): Generator<Debt> {
     const wall = this.clock.wall();
     for (const debt of this.all.values()) {

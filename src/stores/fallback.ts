@@ -14,7 +14,7 @@ const HEADROOM = 1.2;
 /** What a FallbackStore needs to know of the shared store, and to tell it. */
 export interface BackendStatus {
   isUp(): boolean;
-  /** This instance's part of the fleet. */
+  /** The fraction of the fleet's processes that are in this instance. */
   share(): number;
   /** Resolves once every instance has cleared its stand-in for the counter. */
   announceReset(charge: Charge): Promise<void>;
@@ -52,7 +52,7 @@ export class FallbackStore implements Store {
     if (reset) await this.status.announceReset(charge);
   }
 
-  /** The shared store has answered `charge`. */
+  /** Copies the balance from the shared store's answer to the stand-in, so that an outage starts from it. */
   answered(charge: Charge): void {
     const { limit, rule, key, cost, remaining, resetIn } = charge;
     if (!this.isFollowed(charge) || (!isWorthKeeping(resetIn) && remaining >= rule.capacity / 2)) return;
@@ -63,7 +63,7 @@ export class FallbackStore implements Store {
     else if (charge.paid) this.own.standby.credit(Object.assign(standIn, { cost: -cost }));
   }
 
-  /** The shared store is being given `receipt` back. */
+  /** Applies a refund at the shared store to the stand-in too. */
   refunded(receipt: Charge): void {
     const { limit, rule, key, cost, resetIn } = receipt;
     if (!this.isFollowed(receipt) || !isWorthKeeping(resetIn)) return;

@@ -4,10 +4,10 @@ import type { Rule } from '../config/rules.js';
 import type { Charge } from '../limits/charge.js';
 import type { Remote } from './remote.js';
 
-/** How long a lease may be spent. With a sweep's delay, what is left is back within 250 ms. */
+/** A lease can be spent for this long. Allowing for the sweep, its unspent tokens are refunded within 250 ms. */
 const LEASE_TIME = 200;
 const REMEMBER_FOR = SECOND;
-/** Requests in one lease's time that make a key busy. */
+/** A key with this many requests within LEASE_TIME is busy, and gets a lease. */
 const BUSY = 8;
 
 /** Tokens that have been paid for and not yet spent. */
@@ -17,11 +17,11 @@ interface Lease {
   until: number;
 }
 
-/** What this process holds and knows of one remote counter. */
+/** This process's leases on one remote counter, and the remote's last refusal. */
 export class LeaseCache {
-  /** Requests waiting for the answer to the call that is out, if one is. */
+  /** Requests that wait for the remote call in flight. Undefined if there is no such call. */
   followers: { cost: number; retry: () => void }[] | undefined;
-  /** The cost of those that have yet to retry, while they do. */
+  /** While the followers retry, the total cost of those that have not retried yet. */
   backlog = 0;
   private leases: Lease[] = [];
   private answer: Charge | undefined;
@@ -39,7 +39,7 @@ export class LeaseCache {
     this.demand += charge.cost;
   }
 
-  /** The fund that can pay `charge`, if any. */
+  /** An unexpired lease with enough tokens left for `charge`, if there is one. */
   leaseFor({ cost }: Charge, now: number): Lease | undefined {
     for (const lease of this.leases) if (lease.left >= cost && now < lease.until) return lease;
     return undefined;
@@ -66,13 +66,13 @@ export class LeaseCache {
     this.remote.refund(receipt);
   }
 
-  /** Keeps an answer that paid nothing, for as long as only others could change it. */
+  /** Caches the answer to an unpaid charge, such as a refusal, for up to a second. A paid one clears the cache. */
   remember(charge: Charge, now: number): void {
     this.answer = charge.paid ? undefined : charge.copy();
     this.answeredAt = now;
   }
 
-  /** Answers `charge` as the remote last did, if that still stands. */
+  /** Fills in `charge` from the cached answer. Returns false if there is none for this cost, or it has expired. */
   recall(charge: Charge, now: number): boolean {
     const { answer } = this;
     const age = now - this.answeredAt;
@@ -83,7 +83,7 @@ export class LeaseCache {
     return true;
   }
 
-  /** What to ask for along with `charge`: enough for those behind it, and a lease if the key is busy. */
+  /** The extra tokens to ask for with `charge`: enough for the followers, and a new lease if the key is busy. */
   drawsFor(charge: Charge): Charge[] {
     const { processes } = this.remote;
     const draws: Charge[] = [];
@@ -98,7 +98,7 @@ export class LeaseCache {
     return draws;
   }
 
-  /** A lease's time runs from when it was asked for, which is before the remote began to count it. */
+  /** Stores paid draws as leases. Each is timed from `askedAt`, so it expires here no later than at the remote. */
   receive(draws: readonly Charge[], askedAt: number): void {
     for (const receipt of draws) {
       if (!receipt.paid) continue;
@@ -107,7 +107,7 @@ export class LeaseCache {
     }
   }
 
-  /** Returns the funds that have run out by `now`, and any that were drawn for followers, who have had their turn. */
+  /** Drops expired leases, and those drawn only for followers, and refunds their unspent tokens. */
   release(now: number): void {
     if (this.leases.length === 0) return;
     this.leases = this.leases.filter(({ receipt, left, until }) => {
@@ -122,7 +122,7 @@ export class LeaseCache {
     this.answer = undefined;
   }
 
-  /** Returns whether there is nothing left worth keeping. */
+  /** Refunds expired leases. Returns whether this cache is idle and can be dropped. */
   sweep(now: number): boolean {
     this.release(now);
     if (now - this.countedSince < LEASE_TIME) return false;

@@ -6,12 +6,12 @@ import { LeaseCache } from './lease-cache.js';
 import type { Remote } from './remote.js';
 
 const SWEEP_EVERY = 50;
-/** After waiting on this many calls of others, a request makes its own. */
+/** A request waits for at most this many calls made by other requests, and then makes its own. */
 const MOST_ROUNDS = 3;
 
 /**
- * Spares a remote most of its calls. A busy key is served from a lease, a refusal is remembered until it can change,
- * and requests that come while a key's call is out share the next one. `take` rejects if the remote does.
+ * Avoids most calls to a remote. A busy key is served from a lease, a refusal is cached for up to a second, and
+ * requests that arrive during a call for their key share the next call. `take` rejects if the remote does.
  */
 export class LeasingStore implements Store {
   /** By rule, which belongs to one limit, one tier and one config; then by key. */
@@ -33,7 +33,7 @@ export class LeasingStore implements Store {
     );
   }
 
-  /** A refusal is remembered just as for `take`, so that the time taken does not tell the two apart. */
+  /** Refusals are cached as in `take`, so that a client cannot tell a peek from a take by its timing. */
   peek(charges: readonly Charge[]): boolean | Promise<boolean> {
     const now = this.clock.now();
     const caches = charges.map((charge) => this.cacheFor(charge, now));
@@ -54,7 +54,7 @@ export class LeasingStore implements Store {
     return this.remote.inspect(charge, reset);
   }
 
-  /** Returns every lease. */
+  /** Refunds the unspent tokens of every lease. */
   close(): void {
     this.sweeper?.cancel();
     for (const ofRule of this.caches.values()) for (const cache of ofRule.values()) cache.empty();
@@ -95,7 +95,7 @@ export class LeasingStore implements Store {
     return (isCovered && !isRefused) || this.ask(charges, caches, now);
   }
 
-  /** Decides the charges that no fund has paid. */
+  /** Asks the remote about the charges that no lease has paid. */
   private async ask(charges: readonly Charge[], caches: (LeaseCache | undefined)[], askedAt: number): Promise<boolean> {
     const asked = charges.flatMap((charge, i) => {
       if (charge.paid) return [];
@@ -134,7 +134,7 @@ export class LeasingStore implements Store {
     cache.release(this.clock.now());
   }
 
-  /** Turns in a queue and requests in progress cannot be had in advance. */
+  /** Undefined for a limit that is not leased. Turns at a bucket and concurrency counts cannot be taken in advance. */
   private cacheFor(charge: Charge, now: number): LeaseCache | undefined {
     const { limit, rule, key } = charge;
     if (!limit.lease || rule.kind === 'concurrency' || (rule.kind === 'bucket' && rule.queue > 0)) return undefined;

@@ -95,7 +95,7 @@ export class LocalBackend implements InstanceBackend {
     const file = new QuotaFile(directory, this.store, this.clock, this.log);
     try {
       await file.open();
-      // The file must have its origin before Redis hears of that.
+      // Debt ids are made from the file's `origin`, so that must be on disk before Redis sees them.
       await file.startSaving();
       this.handOver(file, shared);
       await file.close();

@@ -5,7 +5,7 @@ import type { StateBackend, InstanceBackend } from './backend.js';
 import { LocalBackend } from './local-backend.js';
 
 /**
- * The backing that a config asks for, ready for use. ioredis is loaded only if it names a Redis.
+ * Opens the backend that a config asks for. ioredis is loaded only if the config names a Redis.
  * @param own this instance's own counters, if they are not in this process
  * @throws Failure
  */

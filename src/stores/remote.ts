@@ -5,11 +5,11 @@ export interface Remote {
   /** How many processes use it. */
   readonly processes: number;
   /**
-   * Like a store's `take`, and then makes the `draws` whatever the outcome. A draw pays as much of its `cost` as
-   * its `part` of what remains allows, and has its `cost` set to that. If this rejects, nothing is paid.
+   * Like a store's `take`, and then makes the `draws` whatever the outcome. A draw takes up to `cost` tokens, but no
+   * more than the fraction `part` of what remains; its `cost` is set to what it got. If this rejects, nothing is paid.
    */
   decide(charges: readonly Charge[], draws: readonly Charge[]): Promise<boolean>;
-  /** Of the receipt's `cost`, which may be less than was paid. */
+  /** Refunds the receipt's `cost`, which may be less than was paid. */
   refund(receipt: Charge): void;
   inspect(charge: Charge, reset: boolean): Promise<void>;
 }

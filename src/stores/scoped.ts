@@ -35,7 +35,7 @@ export class ScopedStore implements Store {
     return (isOwn(charge) ? this.own : this.fleet).inspect(charge, reset);
   }
 
-  /** This instance's limits go first, so that a request which they refuse takes nothing from the fleet, even briefly. */
+  /** This instance's limits go first, so that a request that they refuse never takes the fleet's tokens. */
   private async takeFromBoth(own: Charge[], shared: Charge[]): Promise<boolean> {
     if (!(await this.own.take(own))) {
       // Retry-After must cover the fleet's limits too.

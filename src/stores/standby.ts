@@ -39,22 +39,22 @@ export interface Reset {
 /** What an instance keeps for the time when Redis is away: stand-in counters, and the debts that they run up. */
 export interface Standby {
   /**
-   * Sets a stand-in counter to have `cost` used, and to be whole again in `resetIn`. A `cost` that fills it is only a
-   * lower bound, since another tier or config may have spent more.
+   * Sets a stand-in counter to have `cost` used, and to be fully refilled in `resetIn`. If `cost` fills the counter, a
+   * higher existing count is kept, since another tier or config may have spent more.
    */
   mirror(standIn: Charge): void;
-  /** Gives `cost` back to a stand-in counter; or if that is below zero, takes it. */
+  /** Refunds `cost` to a stand-in counter. A negative `cost` is charged instead. */
   credit(standIn: Charge): void;
   /** @param used all that the stand-in now counts, this charge included */
   owe(charge: Charge, used: number): void;
   debts(most: number): MaybePromise<Debt[]>;
-  /** Redis has added these. */
+  /** Clears debts that Redis has confirmed. */
   settle(debts: Debt[]): void;
   reset(reset: Reset): void;
 }
 
 export class LocalStandby implements Standby {
-  /** Each worker hears each reset, and a new one hears all of the last day's. */
+  /** Each reset is applied once, though every worker reports it, and a new worker reports all of the last day's. */
   private readonly heardResets = new Recent(DAY);
   private readonly startedAt: number;
 

@@ -14,12 +14,12 @@ const EMPTY: Snapshot = {
 /** Figures that each worker reports of the whole rather than of its own part. */
 const NOT_ADDED = new Set(['likelyWait', 'slots', 'processes']);
 
-/** The snapshots of several workers as one. Numbers add up; a target is up only if all say so, and paused if any does. */
+/** Merges workers' snapshots. Numbers add up; a target is up only if all say so, and paused if any does. */
 export function mergeSnapshots(snapshots: readonly Snapshot[]): Snapshot {
   return snapshots.reduce((merged, snapshot) => merge(merged, snapshot, '') as Snapshot, EMPTY);
 }
 
-/** What of a snapshot still holds once its worker is gone. */
+/** The cumulative counters of a snapshot, which are kept after its worker has ended. */
 export function countersOf({ traffic, upstreams, connectionProblems, droppedLogLines }: Snapshot): Snapshot {
   const retries = mapValues(Object.entries(upstreams), ({ retries }) => ({ retries, targets: {} }));
   const withoutKeys = <Counts extends object>(all: Record<string, Counts>): Record<string, Counts> =>

@@ -11,7 +11,7 @@ type Methods<Api> = { [Name in keyof Api]: (...args: never[]) => unknown };
 /** The other process has not answered in time. */
 export class NoAnswer extends Failure {}
 
-/** Calls between two processes. What is sent in one turn of the event loop goes as one message, in order. */
+/** Calls between two processes. What is sent in one iteration of the event loop goes as one message, in order. */
 export class Channel<Far extends Methods<Far>> {
   private outbox: Message[] = [];
   private readonly pending = new Map<number, { resolve: (result: never) => void; reject: (error: Error) => void }>();

@@ -5,8 +5,8 @@ export interface Guarded {
 }
 
 /**
- * Runs a step that a timer, a promise or a socket has set off. A throw there would otherwise end the process.
- * The step is given the owner, so that where every request passes it need not be a closure.
+ * Runs a step that a timer, a promise or a socket has set off. A throw there would otherwise end the process. `step`
+ * receives the owner, so that hot paths can pass a plain function and allocate no closure.
  */
 export function guard<Owner extends Guarded>(owner: Owner, step: (owner: Owner) => void): void {
   try {

@@ -11,7 +11,7 @@ export interface Line {
 const colourOf = (name: string): string =>
   getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 
-/** A chart over time that follows its container's width and the colour scheme. It imports nothing, so it can be inlined. */
+/** A time chart that follows its container's width and the colour scheme. It imports nothing, so it can be inlined. */
 export function createChart(container: HTMLElement, lines: Line[], options: Partial<UPlot.Options> = {}): UPlot {
   const axis = {
     stroke: () => colourOf('muted'),

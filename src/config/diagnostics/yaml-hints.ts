@@ -16,7 +16,7 @@ export function strayCharacters(text: string): { offset: number; message: string
   );
 }
 
-/** Turns the parser's view of a common slip into its cause and its mend. */
+/** Rewrites the parser's message for a common mistake so that it gives the cause and the fix. */
 export function explainSyntaxError(error: YAMLError, line: string): string {
   const variable = /[[{,][^"']*?([^\s,[{"']*\$\{[^}]*\}[^\s,\]}]*)/.exec(line);
   if (variable) return `inside [ ] or { }, a value with a variable needs quotes: "${variable[1]}"`;

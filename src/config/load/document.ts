@@ -49,7 +49,7 @@ export class ConfigDocument {
     const options = { lineCounter: this.lines, schema: 'failsafe', uniqueKeys: false, prettyErrors: false } as const;
     const document = parseDocument(text, options);
     this.root = document.contents;
-    // These throw the parser so far off that its own complaints point elsewhere.
+    // These confuse the parser so much that its own errors point to the wrong place.
     for (const { offset, message } of document.errors.length > 0 ? strayCharacters(text) : []) {
       this.diagnostics.push({ ...this.placeAt(offset), message });
     }

@@ -58,7 +58,7 @@ export function parseConfig(input: ConfigText, options: ParseOptions = {}): Load
     config.source = input.source;
     return { ...input, config, version: digest([input.text, ...files.read.values()].join('\0')).slice(1, 9) };
   }
-  // One complaint for each place: an unset variable also makes its value invalid, and an alias repeats a fault.
+  // One diagnostic for each place: an unset variable also makes its value invalid, and an alias repeats a fault.
   const byPlace = new Map<string, Diagnostic>();
   for (const diagnostic of [...document.diagnostics, ...findings.map((finding) => place(finding, document))]) {
     const where = `${diagnostic.line}:${diagnostic.column}`;

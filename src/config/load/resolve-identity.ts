@@ -38,7 +38,7 @@ export function* identityMisfits({ auth, consumers, routes, limits }: Config): G
   if (locked) yield { path: [...locked.origin, 'auth'], message: 'nobody could pass; add consumers or auth.jwt' };
 }
 
-/** The names of the headers that are set from who the client has proved to be. */
+/** The names of the headers that are set from the client's authenticated identity. */
 export function identityHeadersOf(...edits: (HeaderEdits | undefined)[]): string[] {
   return edits
     .flatMap((each) => [...(each ?? [])])

@@ -31,7 +31,9 @@ export function scalar<T>(form: Form, parse: (text: string) => T) {
     });
 }
 
-/** A message may repeat the value, and a password in that may hold anything, spaces too. */
+/**
+ * Hides the value's `user:password` wherever `message` quotes it. The password may hold any character, even a space.
+ */
 function withoutUserInfoOf(value: string, message: string): string {
   const userInfo = value.trim().slice(0, Math.max(0, value.trim().lastIndexOf('@')));
   return userInfo.includes(':') ? message.replaceAll(userInfo, '(hidden)') : message;

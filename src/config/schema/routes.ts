@@ -52,7 +52,7 @@ const prefix = scalar({ title: 'path', type: 'string' }, (value) => {
   return value.replace(/[^!-~]+/g, encodeURIComponent);
 });
 
-/** What `defaults` may set. None has a default here, so that a route's silence can be told from its choice. */
+/** What `defaults` may set. None has a default here, so that a setting that a route leaves out can be inherited. */
 const inheritable = {
   host: some(host).optional().describe('Host names, each exact or like `"*.example.com"`.'),
   methods: some(method).optional().describe('Methods. GET includes HEAD.'),

@@ -23,7 +23,7 @@ export class FileWatcher {
 
   constructor(private readonly clock: Clock) {}
 
-  /** Takes `files` as they are now to be known, and forgets any change that has not been reported. */
+  /** Records the current state of `files` as the baseline, and forgets any change that has not been reported. */
   remember(files: readonly string[]): void {
     this.stamps = new Map();
     this.quietPolls = Infinity;

@@ -10,7 +10,7 @@ import type { ConfigSource } from './source.js';
 const FORMAT = 'weir-config';
 const VERSION = 1;
 
-/** A config centre: any HTTP server. The last good text is kept on disk, with its variables unfilled. */
+/** A config fetched from any HTTP server. The last good text is kept on disk, with its variables unfilled. */
 export class UrlSource implements ConfigSource {
   readonly files = [];
   private readonly remote: RemoteText;

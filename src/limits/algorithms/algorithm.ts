@@ -12,7 +12,7 @@ export interface Algorithm<R extends Rule, State> {
   /** Pays a charge that `assess` has just found to fit. */
   spend(state: State, rule: R, charge: Charge, now: number): void;
   refund(state: State, rule: R, charge: Charge, now: number): void;
-  /** From this time on, `state` equals a fresh one and can be forgotten. */
+  /** The time at which `state` has fully refilled, and so can be dropped. */
   freshAt(state: State): number;
   /** A copy with its times moved by `offset`, for another clock. */
   shifted?(state: State, offset: number): State;

@@ -13,7 +13,9 @@ export interface BucketState {
   /** The figures that `level` was counted under. */
   interval: number;
   capacity: number;
-  /** Turns given up while others waited behind them, earliest first. They pass unused but hold no place. */
+  /**
+   * Turns that were cancelled while later ones waited, earliest first. They go unused, but free a place in the queue.
+   */
   gaps: Gap[] | undefined;
   /** What was still spent under a slower rate when a faster one took over. It counts again if that rate comes back. */
   slower: { emptyAt: number; interval: number } | undefined;
@@ -69,7 +71,7 @@ export const bucket: Algorithm<BucketRule, BucketState> = {
       });
       return;
     }
-    // What has drained since is back already, and giving it twice would let more than a burst through.
+    // Only the part that has not drained yet is refunded, or more than a burst could get through.
     const undrained = Math.max(0, (charge.mark - now) / interval);
     state.level = Math.max(0, state.level - (undrained > charge.cost - 0.001 ? charge.cost : undrained));
     while (state.gaps?.length && isLastInLine(state.gaps.at(-1)!.emptyAt)) {

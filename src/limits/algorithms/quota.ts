@@ -52,7 +52,7 @@ export const quota: Algorithm<QuotaRule, QuotaState> = {
   freshAt: (counts) => counts.reduce((time, { used, resetsAt }) => Math.max(time, used > 0 ? resetsAt : 0), 0),
 };
 
-/** Whether `count` is neither over nor left from a date that was ahead. */
+/** Whether `count` is still in force: it has not expired, and was not written while the date was set ahead. */
 function isRunning({ resetsAt, spentAt }: QuotaCount, period: Period, wall: number): boolean {
   return resetsAt > wall && spentAt < period.end;
 }

@@ -3,7 +3,7 @@ import type { Backlog } from '../queue/fair-queue.js';
 import { Pacer } from './pacer.js';
 import type { Slots } from './slots.js';
 
-/** What an upstream can take: its pace and its slots. This one has them all to itself. */
+/** What an upstream can take: its pace and its slots. This base class is for a process that does not share them. */
 export class Capacity {
   protected readonly pacer = new Pacer();
 
@@ -19,7 +19,7 @@ export class Capacity {
     return this.slots.inUse < this.slots.limit ? this.pacer.readyAt : Infinity;
   }
 
-  /** Whether those who wait may only be waiting for another process to say yes. */
+  /** Whether queued requests may be waiting only for the coordinator's answer, rather than for capacity. */
   get isUndecided(): boolean {
     return false;
   }
@@ -29,7 +29,7 @@ export class Capacity {
     return 0;
   }
 
-  /** Returns how many requests the upstream then has. */
+  /** Takes a slot and a turn. Returns how many requests are then in progress at the upstream. */
   take(cost: number, now: number, slack: number): number {
     this.pacer.spend(cost, now, slack);
     return ++this.slots.inUse;
@@ -43,6 +43,6 @@ export class Capacity {
   /** Slots have been freed, or the queue has changed. */
   update(): void {}
 
-  /** Another has taken its place. */
+  /** Called when a reload replaces this capacity with another. */
   close(): void {}
 }

@@ -1,7 +1,7 @@
 /**
- * Shares one upstream's slots and pace between processes. Each process keeps its own queue, and tells the
- * coordinator what it holds and what it wants; this is the coordinator's arithmetic. allot.lua is its twin.
- * Every figure in a claim is absolute, so a lost call or answer is put right by the next.
+ * Shares one upstream's slots and pace between processes. Each process keeps its own queue, and tells the coordinator
+ * what it holds and what it wants; this is the coordinator's arithmetic. allot.lua is its twin. `held` and `wants` are
+ * totals rather than changes, so the next call corrects for a lost call or answer.
  */
 
 export interface PermitRequest {
@@ -25,14 +25,14 @@ export interface PermitRequest {
 }
 
 export interface PermitGrant {
-  /** The coordinator's time, on which all times here are. */
+  /** The coordinator's time. All times in a grant are on its clock. */
   now: number;
   /** For each permit, when its request may be sent. */
   turns: number[];
-  /** When the pace will have more to give, or 0 if it is not what holds anyone up. */
+  /** When to ask again for more turns, or 0 if nobody is waiting for the pace. */
   askAgainAt: number;
   slots: number;
-  /** Whether the claimant's estimate is the one that counts. */
+  /** Whether the asking process is the leader, whose estimate of the slots the others follow. */
   leads: boolean;
   /** Of all processes together. */
   held: number;
@@ -44,7 +44,10 @@ export interface PermitGrant {
 
 interface Member extends Pick<PermitRequest, 'owner' | 'held' | 'wants' | 'lane' | 'clients' | 'cost'> {
   seenAt: number;
-  /** Stride scheduling: it rises with each permit, more slowly for a member with more clients, and the lowest is next. */
+  /**
+   * Stride scheduling: the member with the lowest pass is served next. Each permit raises it, by less for a member with
+   * more clients.
+   */
   pass: number;
   /** Permits not yet collected. */
   turns: number[];
@@ -65,7 +68,7 @@ export interface Ledger {
 
 /** How long a silent owner keeps its slots. */
 const HOLD_FOR = 8000;
-/** How long its wants and its uncollected permits stand. */
+/** How long a silent owner keeps its wants and its uncollected permits. */
 const FRESH_FOR = 500;
 /** How far ahead turns are given out. */
 const HORIZON = 20;
@@ -112,7 +115,7 @@ function enrol(ledger: Ledger, request: PermitRequest, now: number): Member {
   const { owner, held, wants, lane, clients, cost } = request;
   let me = ledger.members.find((member) => member.owner === owner);
   if (!me) ledger.members.push((me = { owner, held, wants, lane, clients, cost, seenAt: now, pass: 0, turns: [] }));
-  // Time spent wanting nothing is not saved up.
+  // An idle member catches up with the others' pass, so that it cannot save up a burst.
   const pass = Math.max(me.pass, ledger.level);
   return Object.assign(me, {
     held,
@@ -126,7 +129,7 @@ function enrol(ledger: Ledger, request: PermitRequest, now: number): Member {
 }
 
 function settleFigures(ledger: Ledger, request: PermitRequest, now: number): void {
-  // Estimators that each moved the limit would confound one another, so one busy process's speaks for all.
+  // Several estimators moving one limit would spoil each other's readings, so only the leader's estimate is used.
   if (!request.isEstimated || ledger.slots === 0 || ledger.leader === request.owner) ledger.slots = request.slots;
   if (request.held + request.wants > 0 && (ledger.leader === request.owner || now >= ledger.ledUntil)) {
     ledger.leader = request.owner;
@@ -146,7 +149,10 @@ interface Pace {
   burst: number;
 }
 
-/** When what has been sent is paid for, once the pace has changed. Turns stay spent as far as the new burst holds them. */
+/**
+ * Converts `paidAt` to a new pace. Turns spent from the old burst stay spent, up to the size of the new burst; turns
+ * spent beyond the old burst all carry over.
+ */
 export function repaced(paidAt: number, from: Pace, to: Pace, now: number): number {
   if (paidAt <= now || (from.interval === to.interval && from.burst === to.burst)) return paidAt;
   const owed = from.interval > 0 ? (paidAt - now) / from.interval : 0;

@@ -11,7 +11,7 @@ export const SLACK = 4;
 export class Pacer {
   interval = 0;
   burst = 1;
-  /** When all that has been sent is paid for. */
+  /** When the pace will have caught up with everything sent so far: GCRA's theoretical arrival time. */
   private paidAt = -Infinity;
 
   configure({ rate, burst = 1 }: Pick<Protection, 'rate' | 'burst'>, now: number): void {
@@ -36,7 +36,7 @@ export class Pacer {
     if (this.interval > 0) this.paidAt = Math.max(this.paidAt, now - slack) + cost * this.interval;
   }
 
-  /** Corrects for a send that left later than it was paid for. */
+  /** Delays the next send if this one was written later than its turn. */
   sentLate(cost: number, now: number): void {
     if (this.interval > 0) this.paidAt = Math.max(this.paidAt, now - SLACK + cost * this.interval);
   }

@@ -13,8 +13,8 @@ interface Held {
 }
 
 /**
- * Keeps granted requests their distance apart at the moment of writing. They leave the gate evenly, but one that has to
- * open a connection is caught up by the next. It decides nothing else: the order is the gate's, and so is the bound.
+ * Spaces out granted requests again just before they are written. They leave the gate evenly, but one that must open a
+ * connection is late, and would bunch up with the next. It never reorders them, and the gate bounds their number.
  */
 export class SendPacer {
   private readonly pacer = new Pacer();

@@ -10,12 +10,12 @@ import type { Slots } from './slots.js';
 
 /** A wake-up can be lost, so a process that waits also asks this often. */
 const ASK_EVERY = 100;
-/** One that only holds slots renews them this often, which also restores them soon if Redis loses its data. */
+/** A process that holds slots but wants no more renews them this often. That also restores them if Redis loses data. */
 const RENEW_EVERY = 500;
 /** After a failure, others may still be using their shares for this long. */
 const RECOVERY = SECOND;
 const MOST_WANTED = 500;
-/** So that a process too busy ever to be on time still gets somewhere. */
+/** After missing its turns this many times in a row, a process sends late, so that an overloaded one is not starved. */
 const MOST_MISSED_TURNS = 3;
 
 export interface CapacityUser {
@@ -35,8 +35,8 @@ type State =
   /** The coordinator is down, so this process keeps to an equal share. */
   | { phase: 'alone' | 'closed' }
   /**
-   * `current`: the coordinator knows all that it needs to. `due`: it must be asked again.
-   * `asking`: a call is out. `overtaken`: a call is out, and another is due after it.
+   * `current`: the coordinator is up to date. `due`: it must be asked again.
+   * `asking`: a call is in flight. `overtaken`: a call is in flight, and another must follow it.
    */
   | { phase: 'current' | 'due' | 'asking' | 'overtaken'; last: Exchange | undefined };
 
@@ -48,9 +48,9 @@ export class SharedCapacity extends Capacity {
   /** Turns that requests have taken beyond what their permits paid for. */
   private extraTurns = 0;
   private missedTurns = 0;
-  /** Our clock, less the coordinator's, as the quickest answer has shown it. */
+  /** Our clock minus the coordinator's, estimated from the quickest answer. */
   private clockOffset = Infinity;
-  /** Until then it needs a permit and must keep to its share as well. */
+  /** Until this time, just after an outage, a request needs a permit and must also fit this process's equal share. */
   private recoveredAt = -Infinity;
   private timer: Timer | undefined;
 
@@ -117,7 +117,7 @@ export class SharedCapacity extends Capacity {
     const { state, last, shortage } = this;
     if (!this.isSharing) return;
     const demand = this.user.demand();
-    // A permit that nobody here can use now belongs to someone else.
+    // Permits that no request here can use are given up, so that other processes can have them.
     if (!demand) this.permits = [];
     if (state.phase === 'asking' || state.phase === 'overtaken') return;
     const wants = Math.max(0, (demand?.requests ?? 0) - this.permits.length);
@@ -140,7 +140,7 @@ export class SharedCapacity extends Capacity {
     return 'last' in this.state ? this.state.last : undefined;
   }
 
-  /** The last exchange, if the coordinator said in it that some must wait. */
+  /** The last exchange, if it granted fewer permits than were wanted. */
   private get shortage(): Exchange | undefined {
     const { last } = this;
     return last && last.grant.turns.length < last.request.wants ? last : undefined;

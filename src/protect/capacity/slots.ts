@@ -4,7 +4,7 @@ import { Estimator, type Sample } from '../estimator.js';
 /** How many recent requests the mean time in a slot rests on. */
 const MEMORY = 50;
 
-/** How many requests the upstream may work on, how many it does, and how fast they turn over. */
+/** An upstream's slots: how many there are, how many are in use, and how long a request holds one. */
 export class Slots {
   inUse = 0;
   meanHold = 0;
@@ -20,7 +20,7 @@ export class Slots {
     return this.estimator !== undefined;
   }
 
-  /** Takes another process's estimate for its own. */
+  /** Replaces this process's estimate of the limit with the leading process's. */
   follow(limit: number): void {
     if (limit > 0) this.estimator?.adopt(limit);
   }

@@ -14,23 +14,23 @@ class Flow {
   byStart: Ranked<Flow> | undefined;
   byEnd: Ranked<Flow> | undefined;
 
-  /** @param startTag the cost of all that the client has been given, on the lane's common scale */
+  /** @param startTag the total cost that the client has been served, in the lane's virtual time */
   constructor(public startTag: number) {}
 }
 
 /**
- * The requests of one priority, in fair order: start-time fair queueing. The client that has had the least
- * goes next. A quiet client's score is raised to just below the busy ones', so it goes ahead of them but cannot
- * save up. Every operation costs O(log n) in the number of waiting clients.
+ * The requests of one priority, in fair order: start-time fair queueing. The client with the lowest start tag goes
+ * next. A quiet client's tag is raised to just below the busy ones', so it goes ahead of them but cannot save up. Every
+ * operation costs O(log n) in the number of waiting clients.
  */
 export class Lane {
   size = 0;
   cost = 0;
-  /** The highest score at which anyone has been served. */
+  /** The highest start tag that has been served. */
   private virtualTime = HEAD_START;
   private readonly flows = new Map<string, Flow>();
   private readonly startTags = new Recent(5 * SECOND);
-  /** Flows by their score now, and by their score once all their requests are served. */
+  /** Flows by their start tag now, and by what it will be once all their requests are served. */
   private readonly starts = new RankedSet<Flow>();
   private readonly ends = new RankedSet<Flow>();
 
@@ -46,7 +46,7 @@ export class Lane {
   add(ticket: Ticket, now: number): void {
     let flow = this.flows.get(ticket.flow);
     if (!flow) this.flows.set(ticket.flow, (flow = new Flow(this.startTagOf(ticket.flow, now))));
-    // One who has long been given nothing is as deserving as a newcomer.
+    // A client that has not been served for several seconds ranks no worse than a new one.
     else if (this.startTags.get(ticket.flow, now) === undefined)
       flow.startTag = Math.min(flow.startTag, this.virtualTime - HEAD_START);
     ticket.earlier = flow.last;
@@ -92,7 +92,7 @@ export class Lane {
   /** The cost of the waiting requests that would go before `ticket`, if it were added. */
   costAhead(ticket: Ticket, now: number): number {
     if (this.size === 0) return 0;
-    // Each other client gets as far as this one's score, and one request more for having come earlier.
+    // Each other client is served up to this ticket's start tag, plus one request because it came earlier.
     const reach = this.startOf(ticket, now) + Math.min(ticket.cost, this.cost / this.size);
     return this.ends.sumCappedAt(reach) - this.starts.sumCappedAt(reach);
   }

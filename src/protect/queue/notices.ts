@@ -10,7 +10,10 @@ export class Notices {
     this.due.push(ticket);
   }
 
-  /** In the order of deciding. What a holder's own call into the gate adds is delivered once that holder has returned. */
+  /**
+   * Delivers notices in order. If a holder calls back into the gate, any notices that this adds are delivered after
+   * that holder returns.
+   */
   deliver(): void {
     if (this.isDelivering || this.due.length === 0) return;
     this.isDelivering = true;

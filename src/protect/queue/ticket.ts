@@ -8,7 +8,7 @@ import type { ProblemCode } from '../../http/problems.js';
 export interface TicketHolder {
   granted(): void;
   refused(code: ProblemCode, retryIn: number): void;
-  /** Its transfer holds a slot that others are owed: abort it. */
+  /** Its client's transfers hold more than their share of the slots, so this request must be aborted. */
   evicted(): void;
 }
 
@@ -19,7 +19,7 @@ export class Ticket {
   transfer: 'upload' | 'download' | undefined;
   /** The paused target that this request is to try. */
   probes: string | undefined;
-  /** What its holder has yet to be told. */
+  /** The gate's decision, until it is delivered to the holder. */
   notice: 'granted' | 'evicted' | { code: ProblemCode; retryIn: number } | undefined;
   queuedAt = 0;
   /** The time that it spent in the queue, once it has left that. */

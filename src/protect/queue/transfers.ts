@@ -6,7 +6,7 @@ interface Holdings {
   parked: Set<Ticket>;
 }
 
-/** Keeps one client's transfers, whose length it controls, to half of the slots. */
+/** Limits each client's transfers (uploads and downloads that go at the client's speed) to half of the slots. */
 export class Transfers {
   parked = 0;
   private readonly byClient = new Map<string, Holdings>();
@@ -18,8 +18,8 @@ export class Transfers {
   }
 
   /**
-   * Whether `ticket` must stand aside until one of its client's transfers ends. An upload is known beforehand.
-   * A download is not, so any request of a client who has its share of those might be another.
+   * Whether `ticket` must be parked until one of its client's transfers ends. Only an upload is known in advance, so
+   * once a client at its share has a download, all its requests are parked.
    */
   blocks(ticket: Ticket): boolean {
     const transfers = this.byClient.size > 0 ? this.byClient.get(ticket.client)?.transfers : undefined;
@@ -66,7 +66,9 @@ export class Transfers {
     return freed;
   }
 
-  /** The newest transfer of a client who is over its share, which several replies turning out large can cause. */
+  /**
+   * The newest transfer of a client that is over its share, as happens when several granted requests become downloads.
+   */
   excess(exceptOf: string): Ticket | undefined {
     for (const [client, { transfers }] of this.byClient) {
       if (transfers.length > this.share && client !== exceptOf) return transfers.at(-1);

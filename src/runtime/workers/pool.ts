@@ -94,7 +94,7 @@ export class WorkerPool implements Runner {
     };
   }
 
-  /** Each has its own leases and its own list of the most refused, so a reset goes to all. Any answer will do. */
+  /** Asks every worker, since each has its own leases and refusal counts to reset. Any one's answer is enough. */
   async inquire(inquiries: Inquiry[], reset: boolean): Promise<Balance[]> {
     const answers = this.responsive.map(({ channel }) =>
       channel.askWithin(DEADLINES.inquire, 'inquire', inquiries, reset),
@@ -120,7 +120,7 @@ export class WorkerPool implements Runner {
     return results.find((result) => result instanceof Error);
   }
 
-  /** The answers or errors of those that are still there afterwards. One that misses its deadline is killed. */
+  /** Asks every worker, and returns the answers or errors of those still running. One that times out is killed. */
   private async askAll<Result>(ask: (worker: WorkerProcess) => Promise<Result>): Promise<(Result | Error)[]> {
     const workers = [...this.workers];
     const results = await Promise.all(workers.map((worker) => ask(worker).catch((error: Error) => error)));

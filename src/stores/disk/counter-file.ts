@@ -44,7 +44,7 @@ export class CounterFile {
     this.file = new StateFile(join(config.state_dir, `${this.stem}${config.listen[0]!.address.port}.jsonl`), FORMAT);
   }
 
-  /** The file goes, so that a later crash cannot bring back what has been reset since. */
+  /** Deletes the file once it is read, so that a start after a crash cannot restore counters that were reset since. */
   async restore(): Promise<void> {
     const file = await this.find();
     const batches = await file.read();
@@ -61,7 +61,7 @@ export class CounterFile {
     if (!this.batches().next().done) await this.file.write(this.batches());
   }
 
-  /** Gateways that run one config on several ports each have a file. A lone one is found though its port has changed. */
+  /** Each port has its own file. If this config has only one, that is used even if the port has changed. */
   private async find(): Promise<StateFile<CounterBatch>> {
     const directory = dirname(this.file.path);
     const names = await readdir(directory).catch(() => []);

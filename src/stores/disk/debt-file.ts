@@ -44,7 +44,7 @@ export class DebtFile implements Saved {
   readonly autosave: Autosave;
   private readonly stem: string;
   private readonly file: StateFile<DebtBatch>;
-  /** Files of other runs, which go once this one holds their debts. */
+  /** Files of other runs. They are deleted once this run's file holds their debts. */
   private inherited: string[] = [];
 
   constructor(

@@ -38,7 +38,7 @@ const FORMAT: Format<QuotaBatch> = {
 export class QuotaFile implements Saved {
   readonly subject = 'Quotas';
   readonly autosave: Autosave;
-  /** Tells these counts from every other gateway's, for as long as the file lasts. */
+  /** A random id that is saved in the file, and tells its counts from other gateways'. */
   origin: string = randomUUID();
   private readonly file: StateFile<QuotaBatch>;
   private lock: Server | undefined;

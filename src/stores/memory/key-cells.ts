@@ -4,7 +4,7 @@ import { detached } from '../../util/text.js';
 const CELL = 32;
 const TOO_LONG = 0xff;
 
-/** The text of each slot's key. Most are kept as bytes, where coming and going leaves no garbage to collect. */
+/** The text of the key at each index. Most are kept as bytes, so adding and removing them makes no garbage. */
 export class KeyCells {
   private bytes = new Uint8Array(8 * CELL);
   private readonly long: (string | undefined)[] = [];

@@ -4,27 +4,27 @@ import { doubled, KeyCells } from './key-cells.js';
 export const NONE = -1;
 const FREE = -2;
 
-/** The fields of a slot's row. */
+/** The fields of each key's row. */
 const [HASH, CHAINED, OLDER, NEWER, WIDTH] = [0, 1, 2, 3, 4];
 
 /** Random, so that clients cannot choose keys that collide. */
 const SEED = randomInt(2 ** 30);
 
 /**
- * Gives each key a small number, its slot, and keeps the keys in the order they were last seen. It is a hash table
- * in typed arrays: under a flood of new clients, a Map of a million keys pauses to rehash, and its garbage doubles
- * the size of the process.
+ * Gives each key a small number, its index, and keeps the keys in the order they were last seen. It is a hash table in
+ * typed arrays: under a flood of new clients, a Map of a million keys pauses to rehash, and its garbage doubles the
+ * size of the process.
  */
 export class KeyIndex {
   size = 0;
   oldest = NONE;
-  /** One more than the highest slot ever given. */
+  /** One more than the highest index ever given. */
   extent = 0;
   private newest = NONE;
   private freeIndex = NONE;
   private readonly cells = new KeyCells();
   private rows = new Int32Array(8 * WIDTH);
-  /** The first slot of each chain, by the low bits of the hash. */
+  /** The first index of each chain, by the low bits of the hash. */
   private chains = new Int32Array(8).fill(NONE);
   private lastKey: string | undefined;
   private lastIndex = NONE;
@@ -79,7 +79,7 @@ export class KeyIndex {
     this.lastKey = undefined;
   }
 
-  /** Only when no slot is free, so every row is in use. */
+  /** Called only when no index is free, so every row can be rehashed without a check. */
   private grow(): void {
     this.rows = doubled(this.rows, Int32Array);
     this.chains = new Int32Array(this.chains.length * 2).fill(NONE);

@@ -1,9 +1,12 @@
 import type { Clock } from '../../util/time/clock.js';
 import { HOUR, SECOND } from '../../util/units.js';
 
-/** The wall clock, except that a jump ahead counts only once it has lasted an hour. Quotas are forgotten by this. */
+/**
+ * The wall clock, but ignoring a jump ahead until it has lasted an hour. Quota counts expire by this clock, so that a
+ * briefly wrong date does not wipe them.
+ */
 export class SettledDate {
-  /** The wall clock, less the steady one. */
+  /** The wall clock minus the monotonic one. */
   private offset: number;
   private aheadSince: number | undefined;
 

@@ -2,9 +2,9 @@ import type { BucketState } from '../../limits/algorithms/bucket.js';
 import { bucket } from '../../limits/algorithms/bucket.js';
 import { doubled } from './key-cells.js';
 
-/** Holds one state for each slot. A state that is changed must be `put` back before the next call. */
+/** Holds one state for each index of a KeyIndex. A state that is changed must be `put` back before the next call. */
 export interface StateArray<State> {
-  /** A fresh state, not yet in any slot. */
+  /** A fresh state, not yet stored at any index. */
   blank(): State;
   get(index: number): State;
   put(index: number, state: State): void;

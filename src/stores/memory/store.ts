@@ -106,12 +106,12 @@ export class MemoryStore implements Store {
     const now = this.timeFor(rule.kind);
     table.delete(key);
     table.assess(charge, now);
-    // When a window's requests were made is not known, so all count as made with the last.
+    // The times of a window's requests are not known, so all are dated with the latest.
     if (rule.kind === 'window') charge.hold = resetIn - rule.rate.period;
     if (cost > 0) table.spend(charge, now);
   }
 
-  /** Pays as much of a draw's cost as its part of what remains allows, and sets its cost to that. */
+  /** Takes up to `cost` tokens, but no more than the fraction `part` of what remains. Sets `cost` to what it took. */
   draw(draw: Charge): void {
     const wanted = draw.cost;
     const table = this.tableFor(draw.limit, draw.rule.kind);

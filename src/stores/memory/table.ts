@@ -91,7 +91,7 @@ export class Table<R extends Rule = Rule, State = unknown> {
     this.states.put(index === NONE ? this.keys.add(key) : index, state);
   }
 
-  /** Drops up to `most` of the oldest counters that equal fresh ones, and returns how many. */
+  /** Drops up to `most` of the oldest counters, stopping at one that has not fully refilled. Returns how many. */
   sweep(now: number, most: number): number {
     const time = this.sweepTime(now);
     let dropped = 0;

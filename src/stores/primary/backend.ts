@@ -11,7 +11,7 @@ import { isStandIn, type Standby } from '../standby.js';
 import { readRow, toRow, type Row, type Terms } from './rows.js';
 import type { SessionApi } from './worker-session.js';
 
-/** A worker's counters and capacity, which are in the primary process. It never fails, since no worker outlives that. */
+/** A worker's counters and capacity, kept in the primary. It is always up, since workers exit with the primary. */
 export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
   readonly isUp = true;
   readonly store: LeasingStore;
@@ -29,7 +29,7 @@ export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
   };
   private readonly listeners = new Map<string, () => void>();
   private readonly numberOfRule = new WeakMap<Rule, number>();
-  /** A stand-in may have the very rule of the limit that it stands in for. */
+  /** Kept apart, because a stand-in may share its Rule object with the limit that it stands in for. */
   private readonly numberOfStandInRule = new WeakMap<Rule, number>();
   private readonly numberOfTerms = new Map<string, number>();
 
@@ -77,7 +77,7 @@ export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
     return this;
   }
 
-  /** The primary has done so before it passes a config on. */
+  /** Nothing to do: the primary prepares for a config before it passes it to the workers. */
   prepare(): Promise<void> {
     return Promise.resolve();
   }

@@ -27,7 +27,7 @@ export class PrimaryStore {
   ) {}
 }
 
-/** Serves one worker from the bank, and frees what it held when it dies. */
+/** Serves one worker's calls from the PrimaryStore, and frees what the worker held when it dies. */
 export class WorkerSession {
   private readonly terms: Terms[] = [];
   private readonly inProgress = new Map<number, Charge>();

@@ -11,7 +11,7 @@ interface Batch {
   settle: (answer: Promise<void>) => void;
 }
 
-/** Sends all the operations of one turn of the event loop in one call, or in one for each Cluster slot. */
+/** Sends the operations of one event loop iteration in one call, or in a Cluster, in one call for each hash tag. */
 export class Batcher {
   private readonly open = new Map<string, Batch>();
 

@@ -62,7 +62,7 @@ export class RedisCounters implements Remote {
     const copy = receipt.copy();
     const keep = (): unknown => this.unsent.length < MOST_UNSENT && this.unsent.push(copy);
     if (!this.link.isUp) return void keep();
-    // One that was sent may have been carried out, so only the kind that does no harm twice is kept.
+    // A failed refund may still have run. Only a concurrency refund is safe to repeat, so only that is kept.
     this.run([{ op: OPS.refund, charge: copy.copy() }]).catch(() => copy.rule.kind === 'concurrency' && keep());
   }
 
@@ -92,7 +92,7 @@ export class RedisCounters implements Remote {
       for (const draw of unpaid) draw.shard = charges.find(({ limit }) => limit === draw.limit)!.shard;
       if (await this.decideOnce(charges, unpaid)) return true;
 
-      // Each stays on a shard where it fits, and otherwise moves on.
+      // A charge that fits stays on its shard. One that is refused tries the next.
       const refused = searches.filter(({ charge }) => charge.vetoes);
       for (const search of refused) {
         search.charge.wait = search.soonest = Math.min(search.soonest, search.charge.wait);
@@ -117,7 +117,7 @@ export class RedisCounters implements Remote {
       throw error;
     }
     const admitted = !charges.some(({ vetoes }) => vetoes);
-    // No script can span slots, so there "all or nothing" is kept by refund.
+    // A script cannot span hash slots, so in a Cluster a refused request's paid charges are refunded here.
     if (!admitted) this.takeBack(charges);
     return admitted;
   }
@@ -156,7 +156,7 @@ export class RedisCounters implements Remote {
     return this.batcher.run('', operations).catch(again);
   }
 
-  /** What is lost to a failure lapses by itself, and the link reports the failure. */
+  /** Ignores failure: the link logs it, and an entry that is not renewed expires by itself. */
   private tell(op: Operation['op'], charge: Charge): void {
     this.run([{ op, charge: charge.copy() }]).catch(() => {});
   }

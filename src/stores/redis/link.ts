@@ -15,9 +15,12 @@ const BEAT_EVERY = SECOND;
 const RETRY_EVERY = 250;
 /** A connection that has not answered for this long is replaced. */
 const HANG_UP_AFTER = 2 * SECOND;
-/** Redis refuses a call that it runs this much past the timeout; an answer before then still comes, and is refunded. */
+/** A script that starts more than this long after the timeout does nothing. One that is less late is refunded. */
 const LATENESS = SECOND;
-/** A Redis that was full hovers at its limit. An argument of this size takes memory too, and so shows that it has room. */
+/**
+ * After an out-of-memory error, heartbeats carry this much padding, so that they succeed only once Redis has real room
+ * again.
+ */
 const HEADROOM = 128 * KB;
 const BEATS_BETWEEN_CHECKS = 5;
 
@@ -29,17 +32,17 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   readonly owner = randomBytes(8).toString('hex');
   readonly keyPrefix: string;
   readonly eviction: EvictionWatch;
-  /** Whether a call's keys must all be in one slot: in a Cluster, or behind an endpoint that has turned out to shard. */
+  /** Whether a call's keys must share one hash slot: in a Cluster, or after any endpoint has answered CROSSSLOT. */
   isSharded: boolean;
   isUp = false;
   calls = 0;
   failures = 0;
   /** Why it is down. */
   cause: string | undefined;
-  /** The last few counts. After a restart of Redis, the first ones miss those who have not reconnected yet. */
+  /** The last few counts of processes. Just after Redis restarts, a count misses those that have not reconnected. */
   private counts: number[];
   private hasCounted = false;
-  /** Redis's clock, less ours. */
+  /** Redis's clock minus ours. */
   private clockOffset = 0;
   private connectionError = '';
   private answeredAt: number;
@@ -149,7 +152,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
     this.log.error({}, `A call to Redis failed (${cause}), so on_failure applies to the requests that need it`);
   }
 
-  /** For undoing a late answer's work, which is worth trying even while down. */
+  /** Sends even while the link is down, and ignores failure. It is for refunding what a late call has charged. */
   async tell(send: (deadline: number) => Promise<unknown>): Promise<void> {
     await send(0).catch(() => {});
   }
@@ -162,7 +165,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
 
   private within<Result>(timeout: number, answer: Promise<Result>): Promise<Result> {
     return new Promise((resolve, reject) => {
-      // If this process was the one that stalled, the answer is waiting to be read, and an immediate comes after that.
+      // If this process stalled, the answer may be in the socket already. setImmediate lets it be read first.
       const timer = this.clock.after(timeout, () =>
         setImmediate(() => reject(new Error(`no answer within ${formatDuration(timeout)}`))),
       );
@@ -202,7 +205,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   private async heartbeat(announcement = ''): ReturnType<Client['heartbeat']> {
     const { processesKey, owner, resetsHeardUntil } = this;
     const padding = isOutOfMemory(this.cause) ? Buffer.alloc(HEADROOM) : '';
-    // The tag puts both keys in one slot.
+    // The tag puts both keys in one hash slot.
     const keys = [processesKey, `${this.keyPrefix}resets:{${processesKey}}`];
     const answer = await this.client.heartbeat(keys.length, ...keys, 0, owner, resetsHeardUntil, announcement, padding);
     this.resetsHeardUntil = answer[1];

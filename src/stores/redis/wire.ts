@@ -18,7 +18,7 @@ interface Counter extends Pick<Debt, 'limit' | 'rule' | 'key'> {
   shard: number;
 }
 
-/** Keys with the same tag are in the same Cluster slot, so one client's limits are decided in one step. */
+/** Keys with the same tag are in the same Cluster hash slot, so one client's limits are decided in one step. */
 export function tagOf({ limit, key, shard }: Counter): string {
   return limit.shards > 1 ? `${key}~${shard}` : key;
 }

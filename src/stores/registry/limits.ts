@@ -116,7 +116,7 @@ export function matchLimits(known: readonly LimitRecord[], next: readonly LimitR
   return { formerOf, dropped: left, records: [...next, ...history.map((record) => ({ ...record, isCurrent: false }))] };
 }
 
-/** A sign that several records have leads to none. */
+/** Indexes records by a clue's value. A value that several records share maps to undefined. */
 function uniqueBy(clue: Clue, records: readonly LimitRecord[]): Map<string, LimitRecord | undefined> {
   const bySign = new Map<string, LimitRecord | undefined>();
   for (const record of records) {

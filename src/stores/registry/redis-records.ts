@@ -8,7 +8,10 @@ import type { Records } from './records.js';
 /** Longer than any quota's period. Running gateways renew it. */
 const KEEP_FOR = 62 * DAY;
 
-/** A fleet's records of its limits and upstreams. They are needed seldom and by the primary too, so each use has its own connection. */
+/**
+ * A fleet's records of its limits and upstreams. Each use opens its own connection, since uses are rare and the primary
+ * process has no other connection to Redis.
+ */
 export class RedisRecords {
   private readonly key: string;
 

@@ -45,7 +45,7 @@ export class Registry {
    * @throws ConfigError if a quota inside a route may or may not be an earlier one
    */
   async identify(config: Config): Promise<() => Promise<void>> {
-    // Every gateway of a fleet must reach the same ids, so there only what Redis remembers can count.
+    // All gateways of a fleet must agree on ids, so with Redis only the limits recorded there are matched.
     const limits = config.redis ? config.limits.filter(isLasting) : config.limits;
     const tracked = { config, limits, next: recordsOf(limits, config) };
     if (config.redis && (limits.length > 0 || config.upstreams.some(({ protect }) => protect)))
@@ -95,7 +95,9 @@ export class Registry {
     return (await this.redis?.write(records).catch(() => false)) !== false;
   }
 
-  /** Only where counters are saved too, or where a start without Redis would otherwise get an id wrong. */
+  /**
+   * Saves the records to disk only if counters are saved there too, or if a start without Redis would get an id wrong.
+   */
   private async saveIfNeeded({ config, limits, next }: Tracked, records: Records): Promise<void> {
     const needsFile = limits.some((limit) => isSavedLocally(limit, config));
     if (!needsFile && !(config.redis && next.some(({ id, written }) => id !== written))) return;

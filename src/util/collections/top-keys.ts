@@ -1,7 +1,7 @@
 import { detached } from '../text.js';
 
 interface Entry {
-  /** Since the key last entered, so never more than the truth. */
+  /** Counted since the key was last added, so it may be too low but is never too high. */
   count: number;
   weight: number;
 }

@@ -1,4 +1,4 @@
--- The twins of bucket.ts, window.ts, quota.ts and concurrency.ts in src/limits/, which explain the arithmetic.
+-- The twins of bucket.ts, window.ts, quota.ts and concurrency.ts in src/limits/algorithms/, which explain them.
 -- Each has load, assess, spend and refund. A charge's a, b and c are the figures of its rule; see wire.ts.
 -- Every write sets the key's expiry.
 

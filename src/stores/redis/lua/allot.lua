@@ -1,4 +1,5 @@
--- The twin of src/limits/allotment.ts, which explains it. KEYS[1] holds the ledger, ARGV[2] the claim as JSON.
+-- The Lua twin of src/protect/capacity/coordinator.ts, which explains the arithmetic.
+-- KEYS[1] holds the ledger, and ARGV[2] is the PermitRequest as JSON.
 -- An owner with permits to collect is sent ARGV[4] on the channel ARGV[3] .. owner.
 local HOLD_FOR, FRESH_FOR, HORIZON, LEAD_FOR = 8000, 500, 20, 3000
 
