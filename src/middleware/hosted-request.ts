@@ -24,7 +24,7 @@ export interface Framework {
 export class HostedRequest implements Frontend {
   private readonly context: RequestContext;
   /** Set while a handler is at work. */
-  private work: { permit: Permit; patience: number; timer?: Timer } | undefined;
+  private work: { permit: Permit; drainTimeout: number; timer?: Timer } | undefined;
 
   /** @param identityHeaders those that no client may send, even where no route matches */
   constructor(
@@ -47,7 +47,7 @@ export class HostedRequest implements Frontend {
   forward(routed: RoutedRequest, permit: Permit): void {
     const { context, exchange, framework } = this;
     const { request_headers, max_body, timeout, isPersonal } = routed.route;
-    this.work = { permit, patience: 2 * timeout.response };
+    this.work = { permit, drainTimeout: 2 * timeout.response };
     this.editRequestHeaders(request_headers, headersSetBy(request_headers, routed));
     this.addHeaders([]);
     if (isPersonal) {
@@ -105,7 +105,7 @@ export class HostedRequest implements Frontend {
     context.clientFinished();
     if (!work) return;
     if (this.exchange.status !== undefined) this.workFinished();
-    else work.timer = this.engine.clock.idly(work.patience, () => guard(context, () => this.workFinished()));
+    else work.timer = this.engine.clock.idly(work.drainTimeout, () => guard(context, () => this.workFinished()));
   }
 
   private workFinished(): void {

@@ -66,7 +66,7 @@ export class MemoryLimiter implements Limiter {
    */
   private readonly lines = new Map<string, Set<Waiter>>();
   private readonly atOnce: Rule;
-  private readonly patient: Rule;
+  private readonly queueing: Rule;
   private waiting = 0;
 
   constructor(
@@ -77,7 +77,7 @@ export class MemoryLimiter implements Limiter {
     this.store = new MemoryStore(clock);
     this.timers = new TimerQueue(clock, (waiter) => this.wake(waiter));
     this.atOnce = rule.kind === 'bucket' ? { ...rule, queue: 0 } : rule;
-    this.patient = rule.kind === 'bucket' ? { ...rule, queue, maxWait: max_wait } : rule;
+    this.queueing = rule.kind === 'bucket' ? { ...rule, queue, maxWait: max_wait } : rule;
   }
 
   allow(key: string, cost = 1): boolean {
@@ -95,7 +95,7 @@ export class MemoryLimiter implements Limiter {
 
   async wait(key: string, cost = 1, signal?: AbortSignal): Promise<void> {
     signal?.throwIfAborted();
-    const charge = this.charge(this.patient, key, cost);
+    const charge = this.charge(this.queueing, key, cost);
     const line = this.lines.get(charge.key);
     if (!line && this.store.takeOne(charge) && charge.wait === 0) return;
     if (this.waiting >= MAX_WAITING || (charge.rule.kind === 'bucket' && !charge.fits)) {

@@ -18,7 +18,7 @@ export interface ExplainOptions {
   json?: boolean;
 }
 
-const MOST_RIVALS = 15;
+const MOST_SHADOWED = 15;
 
 export async function explain(file: string, method: string, url: string, options: ExplainOptions): Promise<void> {
   const loaded = parseConfig(readConfigFile(file));
@@ -44,7 +44,7 @@ function headOf(method: string, url: string, { header = [], ip }: ExplainOptions
 }
 
 function asText({ route, rivals, client, cost = 1, limits, queue, upstream, answer }: Explanation): string {
-  const more = rivals.length - MOST_RIVALS;
+  const more = rivals.length - MOST_SHADOWED;
   const who = client.consumer
     ? `${client.consumer}${client.tier ? `, tier ${client.tier}` : ''}, from ${client.ip}`
     : client.key;
@@ -53,7 +53,7 @@ function asText({ route, rivals, client, cost = 1, limits, queue, upstream, answ
       'route',
       [
         route ?? 'none',
-        ...rivals.slice(0, MOST_RIVALS).map((rival) => `not ${rival.route}: ${rival.why}`),
+        ...rivals.slice(0, MOST_SHADOWED).map((shadowed) => `not ${shadowed.route}: ${shadowed.why}`),
         more > 0 && `and ${more} more; see --json`,
       ],
     ],

@@ -92,14 +92,14 @@ export class ConfigDocument {
         const example = node.source.startsWith('.') ? `: "*${node.source}"` : '';
         const similar = nearest(node.source, anchors.keys());
         const mend = similar ? `did you mean *${similar}?` : `if this is meant as text, put it in quotes${example}`;
-        this.complain(node, `* starts a YAML alias, and there is no such anchor above; ${mend}`);
+        this.report(node, `* starts a YAML alias, and there is no such anchor above; ${mend}`);
       },
     });
   }
 
   private read(written: unknown, depth: number): unknown {
     if (++this.values > MAX_VALUES || depth > MAX_DEPTH) {
-      if (this.values !== Infinity) this.complain(written, 'aliases nest too deeply, or expand to too many values');
+      if (this.values !== Infinity) this.report(written, 'aliases nest too deeply, or expand to too many values');
       this.values = Infinity;
       return null;
     }
@@ -112,11 +112,11 @@ export class ConfigDocument {
     if (!isScalar(node)) return null;
     const text = String(node.value);
     if (node.tag && !node.tag.startsWith('tag:')) {
-      this.complain(node, '! starts a YAML tag; put the value in quotes');
+      this.report(node, '! starts a YAML tag; put the value in quotes');
       return '!';
     }
     if (node.type === 'PLAIN' && /^(~|null|Null|NULL|)$/.test(text)) return null;
-    return this.env ? fillVariables(text, this.env, (message) => this.complain(node, message)) : text;
+    return this.env ? fillVariables(text, this.env, (message) => this.report(node, message)) : text;
   }
 
   private readonly pairCache = new Map<YAMLMap, Map<string, Pair>>();
@@ -130,14 +130,14 @@ export class ConfigDocument {
     for (const pair of map.items) {
       const key = isScalar(pair.key) ? String(pair.key.value) : undefined;
       const earlier = key === undefined ? undefined : pairs.get(key);
-      if (key === undefined) this.complain(pair.key ?? map, 'a key must be plain text');
+      if (key === undefined) this.report(pair.key ?? map, 'a key must be plain text');
       else if (key === '<<') merged.push(...(isSeq(pair.value) ? pair.value.items : [pair.value]));
       else if (!earlier) pairs.set(key, pair);
-      else this.complain(pair.key, `"${key}" is repeated; it is also on line ${this.placeOf(earlier.key).line}`);
+      else this.report(pair.key, `"${key}" is repeated; it is also on line ${this.placeOf(earlier.key).line}`);
     }
     for (const written of merged) {
       const source = this.follow(written);
-      if (!isMap(source)) this.complain(written, '<< merges only maps');
+      if (!isMap(source)) this.report(written, '<< merges only maps');
       else for (const [key, pair] of this.pairsOf(source)) if (!pairs.has(key)) pairs.set(key, pair);
     }
     return pairs;
@@ -147,7 +147,7 @@ export class ConfigDocument {
     return isAlias(node) ? this.anchored.get(node) : node;
   }
 
-  private complain(node: unknown, message: string): void {
+  private report(node: unknown, message: string): void {
     this.diagnostics.push({ ...this.placeOf(node), message });
   }
 

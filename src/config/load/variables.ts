@@ -6,17 +6,17 @@ const UNBRACED = /(^|\s)\$[A-Za-z_]\w*$/;
 const VARIABLE = /\$\$\{|(?<=^|\s)\$\$(?=[A-Za-z_]\w*$)|\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}|\$\{/g;
 
 /** Fills in `${NAME}` and `${NAME:-default}`, as a shell does. `$${` stands for a literal `${`. */
-export function fillVariables(text: string, env: Environment, complain: (message: string) => void): string {
+export function fillVariables(text: string, env: Environment, report: (message: string) => void): string {
   // Taken as text, a forgotten pair of braces would make a key or a secret that anyone can guess.
   if (UNBRACED.test(text))
-    complain(
+    report(
       'a variable needs braces, as ${NAME}; for a fact of the request use { from: ip }, and for a literal $ write $$',
     );
   if (!text.includes('$')) return text;
   return text.replace(VARIABLE, (written, name?: string, fallback?: string) => {
     if (written === '$${' || written === '$$') return written.slice(1);
     if (name === undefined) {
-      complain('write a variable as ${NAME} or ${NAME:-default}, and a literal ${ as $${');
+      report('write a variable as ${NAME} or ${NAME:-default}, and a literal ${ as $${');
       return written;
     }
     const set = Object.hasOwn(env, name) ? env[name] : undefined;
@@ -24,7 +24,7 @@ export function fillVariables(text: string, env: Environment, complain: (message
     if (value !== undefined) return value;
     const similar = nearest(name, Object.keys(env));
     const mend = similar ? `did you mean ${similar}?` : `set it, or write \${${name}:-default}`;
-    complain(`the environment variable ${name} is not set; ${mend}`);
+    report(`the environment variable ${name} is not set; ${mend}`);
     return written;
   });
 }

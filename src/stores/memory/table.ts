@@ -109,7 +109,7 @@ export class Table<R extends Rule = Rule, State = unknown> {
 
   /** Two at a time while above the bound, so that a table shrinks to a lowered `max_keys`. */
   private evictOldest(maxKeys: number): void {
-    for (let turn = 0; turn < 2 && this.keys.size >= maxKeys; turn++) {
+    for (let evicted = 0; evicted < 2 && this.keys.size >= maxKeys; evicted++) {
       this.remove(this.keys.oldest);
       this.overflows++;
     }

@@ -108,7 +108,7 @@ export class RedisCounters implements Remote {
     hasBeenSplit = false,
   ): Promise<boolean> {
     try {
-      if (this.link.isSharded) await this.decideSlotBySlot(charges, draws);
+      if (this.link.isSharded) await this.decideByTag(charges, draws);
       else await this.batcher.run('', operationsFor(charges, draws));
       this.expectReadable(charges);
     } catch (error) {
@@ -122,7 +122,7 @@ export class RedisCounters implements Remote {
     return admitted;
   }
 
-  private async decideSlotBySlot(charges: readonly Charge[], draws: readonly Charge[]): Promise<void> {
+  private async decideByTag(charges: readonly Charge[], draws: readonly Charge[]): Promise<void> {
     const tags = [...new Set(charges.map(tagOf))];
     const having = (all: readonly Charge[], tag: string): Charge[] => all.filter((charge) => tagOf(charge) === tag);
     const results = await Promise.allSettled(

@@ -148,12 +148,12 @@ function applyIds({ config, limits }: Tracked, records: Records): boolean {
 function refuseUnclear({ config, limits, next }: Tracked, { formerOf, dropped }: Matching): void {
   const diagnostics = next.flatMap((record, i) => {
     if (formerOf.has(record) || !record.isInline || record.algorithm !== 'quota') return [];
-    const rival = dropped.find(
+    const similar = dropped.find(
       ({ algorithm, key, period }) => algorithm === 'quota' && key === record.key && period === record.period,
     );
-    if (!rival) return [];
+    if (!similar) return [];
     const message =
-      `too much has changed at once to tell whether this quota continues "${rival.name}". To keep its counts, ` +
+      `too much has changed at once to tell whether this quota continues "${similar.name}". To keep its counts, ` +
       'make the edit in smaller steps. To start afresh, give it a name under the top-level limits';
     return { setting: formatPath(limits[i]!.origin), message };
   });

@@ -3,7 +3,7 @@
 -- An owner with permits to collect is sent ARGV[4] on the channel ARGV[3] .. owner.
 local HOLD_FOR, FRESH_FOR, HORIZON, LEAD_FOR = 8000, 500, 20, 3000
 
-local claim = cjson.decode(ARGV[2])
+local request = cjson.decode(ARGV[2])
 local packed = redis.call('GET', KEYS[1])
 local ledger = packed and cmsgpack.unpack(packed)
   or { members = {}, level = 0, paidAt = 0, interval = 0, burst = 1, slots = 0, leader = '', ledUntil = 0, pauses = {} }
@@ -13,37 +13,42 @@ local function enrol()
   for _, member in ipairs(ledger.members) do
     if now - member.seenAt < HOLD_FOR then
       if now - member.seenAt >= FRESH_FOR then member.wants, member.turns = 0, {} end
-      if member.owner == claim.owner then me = member end
+      if member.owner == request.owner then me = member end
       table.insert(members, member)
     end
   end
   if not me then
-    me = { owner = claim.owner, pass = 0, turns = {} }
+    me = { owner = request.owner, pass = 0, turns = {} }
     table.insert(members, me)
   end
   ledger.members = members
-  me.held, me.wants, me.seenAt = claim.held, math.max(0, claim.wants - #me.turns), now
-  me.lane, me.clients, me.cost, me.pass = claim.lane, claim.clients, claim.cost, math.max(me.pass, ledger.level)
+  me.held, me.wants, me.seenAt = request.held, math.max(0, request.wants - #me.turns), now
+  me.lane, me.clients, me.cost, me.pass = request.lane, request.clients, request.cost, math.max(me.pass, ledger.level)
   return me
 end
 
 local function settleFigures()
-  if not claim.isEstimated or ledger.slots == 0 or ledger.leader == claim.owner then ledger.slots = claim.slots end
-  if claim.held + claim.wants > 0 and (ledger.leader == claim.owner or now >= ledger.ledUntil) then
-    ledger.leader, ledger.ledUntil = claim.owner, now + LEAD_FOR
+  if not request.isEstimated or ledger.slots == 0 or ledger.leader == request.owner then
+    ledger.slots = request.slots
   end
-  if ledger.paidAt > now and (ledger.interval ~= claim.interval or ledger.burst ~= claim.burst) then
+  if request.held + request.wants > 0 and (ledger.leader == request.owner or now >= ledger.ledUntil) then
+    ledger.leader, ledger.ledUntil = request.owner, now + LEAD_FOR
+  end
+  if ledger.paidAt > now and (ledger.interval ~= request.interval or ledger.burst ~= request.burst) then
     local owed = ledger.interval > 0 and (ledger.paidAt - now) / ledger.interval or 0
-    ledger.paidAt = now + (math.min(owed, ledger.burst, claim.burst) + math.max(0, owed - ledger.burst)) * claim.interval
+    ledger.paidAt = now
+      + (math.min(owed, ledger.burst, request.burst) + math.max(0, owed - ledger.burst)) * request.interval
   end
-  ledger.interval, ledger.burst = claim.interval, claim.burst
-  if claim.extraTurns > 0 then ledger.paidAt = math.max(ledger.paidAt, now) + claim.extraTurns * claim.interval end
+  ledger.interval, ledger.burst = request.interval, request.burst
+  if request.extraTurns > 0 then
+    ledger.paidAt = math.max(ledger.paidAt, now) + request.extraTurns * request.interval
+  end
   local pauses, isRenewed = {}, {}
-  for _, pause in ipairs(claim.pauses) do isRenewed[pause[1]] = true end
+  for _, pause in ipairs(request.pauses) do isRenewed[pause[1]] = true end
   for _, pause in ipairs(ledger.pauses) do
     if pause[2] > now and not isRenewed[pause[1]] then table.insert(pauses, pause) end
   end
-  for _, pause in ipairs(claim.pauses) do table.insert(pauses, { pause[1], now + pause[2] }) end
+  for _, pause in ipairs(request.pauses) do table.insert(pauses, { pause[1], now + pause[2] }) end
   ledger.pauses = pauses
 end
 
@@ -63,12 +68,12 @@ for _, member in ipairs(ledger.members) do held = held + member.held + #member.t
 while ledger.slots == 0 or held < ledger.slots do
   local chosen = neediest()
   if not chosen then break end
-  local turn = math.max(now, ledger.paidAt - (claim.burst - 1) * claim.interval)
+  local turn = math.max(now, ledger.paidAt - (request.burst - 1) * request.interval)
   if turn > now + HORIZON then
     askAgainAt = turn - HORIZON / 2
     break
   end
-  ledger.paidAt = math.max(ledger.paidAt, now) + chosen.cost * claim.interval
+  ledger.paidAt = math.max(ledger.paidAt, now) + chosen.cost * request.interval
   ledger.level = math.max(ledger.level, chosen.pass)
   chosen.pass, chosen.wants = chosen.pass + chosen.cost / chosen.clients, chosen.wants - 1
   table.insert(chosen.turns, turn)

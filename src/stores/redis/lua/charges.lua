@@ -7,7 +7,7 @@ local function pay(charge)
   charge.paid, charge.paidAt = true, now
 end
 
-local charges, bill, isVetoed, offset = {}, {}, false, 1
+local charges, requestCharges, isVetoed, offset = {}, {}, false, 1
 for i, key in ipairs(KEYS) do
   local op, kind, cost, capacity, a, b, c, mark, paidAt, wait, dryRun, hold, part
   op, kind, cost, capacity, a, b, c, mark, paidAt, wait, dryRun, hold, part, offset =
@@ -38,14 +38,14 @@ for i, key in ipairs(KEYS) do
   end
 
   if op == TAKE or op == TAKE_LAST then
-    table.insert(bill, charge)
+    table.insert(requestCharges, charge)
     isVetoed = isVetoed or not isLoaded or not (charge.fits or dryRun == 1)
   end
   if op == TAKE_LAST then
-    for _, billed in ipairs(bill) do
-      if billed.fits and not isVetoed then pay(billed) end
+    for _, pending in ipairs(requestCharges) do
+      if pending.fits and not isVetoed then pay(pending) end
     end
-    bill, isVetoed = {}, false
+    requestCharges, isVetoed = {}, false
   end
 end
 
