@@ -1,6 +1,7 @@
 import { once } from 'node:events';
 import type { AddressInfo, Server } from 'node:net';
 import { codeOf, Failure, messageOf } from '../util/errors.js';
+import { bracketed } from '../http/address.js';
 import type { Address } from '../config/schema/server.js';
 
 const CAUSES: Record<string, string> = {
@@ -11,7 +12,6 @@ const CAUSES: Record<string, string> = {
 
 /** Listens, and resolves to a URL that reaches the server from this machine. */
 export async function bind(server: Server, { host, port }: Address, scheme: string): Promise<string> {
-  const bracketed = (name: string): string => (name.includes(':') ? `[${name}]` : name);
   try {
     await once(server.listen({ host, port, backlog: 4096 }), 'listening');
   } catch (error) {

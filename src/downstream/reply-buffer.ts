@@ -74,7 +74,7 @@ export class ReplyBuffer {
     }
     if (Array.isArray(this.upstream) && this.backlog.length === 0) return this.finish(this.upstream);
     if (this.upstream !== 'paused' || this.backlogBytes > room / 2) return;
-    // Past the process's bound, each write pauses again, so it must not be resumed with a backlog left.
+    // While the memory for reading ahead is full, resume only once the backlog is empty.
     if (this.backlog.length > 0 && memory.readAhead.isFullFor(client)) return;
     this.upstream = 'sending';
     owner.resumeUpstream();

@@ -11,7 +11,7 @@ import { StallTimer } from './stall-timer.js';
 /** A body known to be this small is always read whole: it then leaves in one write, and can be retried. */
 const SMALL = 64 * KB;
 /**
- * A client's leaving shows only behind the last byte that it sent. This is more than the sockets' own buffers hold,
+ * A disconnect is seen only after all earlier bytes have been read. This is more than the sockets' own buffers hold,
  * so a client whose whole body could still reach the upstream is seen to leave.
  */
 const READ_AHEAD = 16 * MB;

@@ -18,6 +18,7 @@ export interface ServerEnvironment {
   readonly isClosing: boolean;
   trusts(peer: IpAddress): boolean;
   serve(downstream: Downstream): void;
+  reportCrash(error: unknown): void;
   refused(refusal: ConnectionRefusal): void;
   closed(session: ClientSession): void;
 }

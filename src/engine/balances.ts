@@ -36,7 +36,7 @@ export function inquire(
   });
   const balanceOf = async (charge: Charge): Promise<Balance> => {
     const { limit, rule, key } = charge;
-    // Requests in progress are a fact, not an allowance.
+    // A concurrency count is never reset: those requests are still running.
     await store.inspect(charge, reset && rule.kind !== 'concurrency').catch((error) => {
       throw new Failure(`the counters cannot be reached: ${messageOf(error)}`);
     });

@@ -11,10 +11,10 @@ import { wrongKeysOf } from '../keys/syntax.js';
 import type { RoutedRequest } from '../routing/routed-request.js';
 import type { Charges, LimitResolver } from './limit-resolver.js';
 
-/** Each key that an address proves leaves a count here for a day, where every worker and gateway can see it. */
-const PROOFS = builtInLimit('proved API keys', { algorithm: 'sliding_window', rate: '1000000/d', precision: '6h' });
+/** Records for a day that an address has used a valid key, where every worker and gateway can see it. */
+const VALID_USES = builtInLimit('proved API keys', { algorithm: 'sliding_window', rate: '1000000/d', precision: '6h' });
 
-/** Of the limits on routes that require auth, this many of the smallest bar an address on all other routes too. */
+/** Wrong keys that use up one of this many smallest limits on routes that require auth block an address everywhere. */
 const STRICTEST = 4;
 
 /**
@@ -43,20 +43,21 @@ export class KeyGuesses {
   }
 
   /** The charges that bar the address from trying `apiKey`, if any do. A wrong key that may be tried is counted. */
-  bar(store: Store, routed: RoutedRequest, apiKey: string, isRight: boolean): MaybePromise<Charges | undefined> {
+  check(store: Store, routed: RoutedRequest, apiKey: string, isRight: boolean): MaybePromise<Charges | undefined> {
     const pair = `${routed.request.ip} ${apiKey}`;
     if (isRight && this.proved.get(pair, this.clock.now())) return undefined;
-    const proof = new Charge(PROOFS, PROOFS.rule, digest(pair), 1);
+    const use = new Charge(VALID_USES, VALID_USES.rule, digest(pair), 1);
     const accept = (): undefined => {
       if (!isRight) return;
       this.proved.set(pair, 1);
-      void store.take([proof]);
+      // Without the record, the address only loses its exemption.
+      void Promise.resolve(store.take([use])).catch(() => {});
     };
     return andThen(this.attempt(store, routed, isRight), (refused) => {
       if (!refused || refused.some(({ isUnknown }) => isUnknown)) return accept();
       // A wrong key is looked up too, so that the time taken tells nothing.
-      return andThen(store.peek([proof]), () =>
-        isRight && !proof.isUnknown && proof.remaining < PROOFS.rule.capacity ? accept() : refused,
+      return andThen(store.peek([use]), () =>
+        isRight && !use.isUnknown && use.remaining < VALID_USES.rule.capacity ? accept() : refused,
       );
     });
   }

@@ -24,8 +24,10 @@ export interface PermitOwner extends Guarded {
   granted(): void;
   refuse(problem: Problem): void;
   evicted(): void;
-  /** The status of its reply is known. With none, it was never sent. */
-  settle(status: number | undefined): void;
+  /** Tells the limits that count only some statuses. */
+  countStatus(status: number): void;
+  /** It was never sent. */
+  refund(): void;
   upstreamFinished(): void;
 }
 
@@ -77,11 +79,12 @@ export class OpenPermit implements Permit {
   sending(_now: number): void {}
 
   replied(_target: string, status: number, _headers: RawHeaders): void {
-    this.owner.settle(status);
+    this.owner.countStatus(status);
   }
 
   failed(status: number, wasSent: boolean): void {
-    this.owner.settle(wasSent ? status : undefined);
+    if (wasSent) this.owner.countStatus(status);
+    else this.owner.refund();
   }
 
   beginDownload(): void {}
@@ -95,7 +98,7 @@ export class OpenPermit implements Permit {
   release(wasSent: boolean): void {
     if (this.state === 'released') return;
     this.withdraw();
-    if (!wasSent) this.owner.settle(undefined);
+    if (!wasSent) this.owner.refund();
     this.owner.upstreamFinished();
   }
 }
@@ -106,7 +109,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
   /** Set while it waits to be sent again. */
   private retry: PermitWaiter | undefined;
   /** How much of the route's `max_wait` is left. */
-  private patience: number;
+  private waitLeft: number;
 
   constructor(
     owner: PermitOwner,
@@ -118,7 +121,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
   ) {
     super(owner, routed, service);
     const { cost, max_wait } = routed.route;
-    this.patience = max_wait;
+    this.waitLeft = max_wait;
     this.ticket = new Ticket(
       this,
       clientKey(routed.request),
@@ -150,7 +153,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
   override awaitPace(waiter: PermitWaiter): void {
     const { gate, ticket, owner } = this;
     if (gate.sendPacer.tryPass(ticket.cost)) return waiter.proceed();
-    const isInLine = gate.sendPacer.join(ticket, this.patience + PACING_GRACE, (waited) => {
+    const isInLine = gate.sendPacer.join(ticket, this.waitLeft + PACING_GRACE, (waited) => {
       this.countWait(waited);
       guard(owner, () => waiter.proceed());
     });
@@ -163,7 +166,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
     const { client, cost } = this.ticket;
     this.releaseSlot();
     this.retry = waiter;
-    this.ticket = new Ticket(this, client, RETRY_FLOW, LANES.high, cost, this.patience);
+    this.ticket = new Ticket(this, client, RETRY_FLOW, LANES.high, cost, this.waitLeft);
     this.gate.enter(this.ticket);
   }
 
@@ -206,7 +209,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
 
   private countWait(waited: number): void {
     this.owner.waited += waited;
-    this.patience = Math.max(0, this.patience - waited);
+    this.waitLeft = Math.max(0, this.waitLeft - waited);
   }
 
   private problem(code: ProblemCode, retryIn: number): Problem {

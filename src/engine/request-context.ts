@@ -19,17 +19,17 @@ import { refusalOf, type Charges } from './limit-resolver.js';
 import { localReplyTo, type LocalReply, type Problem } from './local-reply.js';
 import type { OpenPermit, PermitOwner } from './permits.js';
 import type { Decision, Outcome } from './record.js';
-import { refund, releaseConcurrency, settleByStatus } from './settlement.js';
+import { refund, releaseConcurrency, refundByStatus } from './settlement.js';
 
 type State =
-  /** It has no place in any queue. */
-  | { phase: 'new' | 'authenticating' | 'limiting' | 'reading' }
+  /** It has no place in any queue. `due`: its turn at a bucket has come. */
+  | { phase: 'new' | 'authenticating' | 'limiting' | 'reading' | 'due' }
   /** It waits for its turn at a bucket. */
   | { phase: 'delayed'; turn: Ranked<Turn>; since: number }
   | { phase: 'queued'; permit: OpenPermit }
   /** `draining`: the client has left, but the upstream is still at work. */
   | { phase: 'forwarded' | 'draining'; permit: OpenPermit }
-  /** `replying`: only the client is not finished. */
+  /** `replying`: the upstream is done or was never used, and the reply is still being written. */
   | { phase: 'replying' | 'finished' };
 
 /** A place in the engine's queue of requests that wait at buckets. */
@@ -48,8 +48,9 @@ const NO_CHARGES: Charges = [];
  *
  *     match → screen → authenticate → limit → read the body → delay → queue → forward → finish
  *
- * Any phase before `forward` may end in a reply of Weir's own instead. The client and the upstream then finish
- * separately, in either order. The frontend must call `clientFinished`, whatever happens.
+ * Each is a method below, and `State` has the places where a request can wait. Any phase before `forward` may end in a
+ * reply of Weir's own instead. The client and the upstream then finish separately, in either order. The frontend must
+ * call `clientFinished`, whatever happens.
  */
 export class RequestContext implements PermitOwner {
   /** A request keeps the config that it arrived under. */
@@ -121,23 +122,23 @@ export class RequestContext implements PermitOwner {
   private authenticate(routed: RoutedRequest): void {
     const { authenticator, guesses } = this.compiled;
     const apiKey = authenticator.apiKeyOf(routed.request);
-    const checkToken = (otherwise?: AuthFailure, bar?: Charges): void =>
+    const checkToken = (otherwise?: AuthFailure, exhausted?: Charges): void =>
       this.await('authenticating', authenticator.checkToken(routed.request), (result) =>
-        this.authenticated(routed, result ?? otherwise, bar),
+        this.afterAuth(routed, result ?? otherwise, exhausted),
       );
     if (!apiKey) return checkToken();
     const owner = authenticator.ownerOf(apiKey);
-    this.await('authenticating', guesses.bar(this.engine.store, routed, apiKey, owner !== undefined), (bar) =>
-      owner && !bar ? this.authenticated(routed, owner) : checkToken(UNKNOWN_KEY, bar),
+    this.await('authenticating', guesses.check(this.engine.store, routed, apiKey, owner !== undefined), (exhausted) =>
+      owner && !exhausted ? this.afterAuth(routed, owner) : checkToken(UNKNOWN_KEY, exhausted),
     );
   }
 
-  /** @param bar the limits on wrong keys that its address has used up, if it has */
-  private authenticated(routed: RoutedRequest, result: AuthResult, bar?: Charges): void {
+  /** @param exhausted the limits on wrong keys that its address has used up, if it has */
+  private afterAuth(routed: RoutedRequest, result: AuthResult, exhausted?: Charges): void {
     if (result instanceof AuthFailure) this.authFailure = result;
     else routed.request.identity = result;
     if (routed.failsAuth && this.authFailure?.isUndecidable) return this.refuse({ code: 'auth_unavailable' });
-    if (routed.failsAuth && bar) return this.limited(routed, bar, false);
+    if (routed.failsAuth && exhausted) return this.afterLimits(routed, exhausted, false);
     this.limit(routed);
   }
 
@@ -146,17 +147,17 @@ export class RequestContext implements PermitOwner {
     const charges = this.compiled.limitResolver.resolve(routed);
     if (!Array.isArray(charges)) return this.refuse({ code: 'key_missing', policies: [charges.name] });
     const admitted = charges.length === 0 || store.take(charges);
-    if (typeof admitted === 'boolean') return this.limited(routed, charges, admitted);
+    if (typeof admitted === 'boolean') return this.afterLimits(routed, charges, admitted);
     // A request that ends while the store decides is refunded once the answer comes.
     this.await(
       'limiting',
       admitted,
-      (admitted) => this.limited(routed, charges, admitted),
+      (admitted) => this.afterLimits(routed, charges, admitted),
       () => refund(store, charges),
     );
   }
 
-  private limited(routed: RoutedRequest, charges: Charges, admitted: boolean): void {
+  private afterLimits(routed: RoutedRequest, charges: Charges, admitted: boolean): void {
     this.charges = charges;
     const refusal = admitted ? undefined : refusalOf(charges);
     if (refusal) return this.refuse(refusal);
@@ -164,7 +165,7 @@ export class RequestContext implements PermitOwner {
     this.readBody(this.engine.permitFor(this, routed), waitOf(charges));
   }
 
-  /** A client that leaves is noticed only once its body is read, and a slow one should hold no slot. */
+  /** Reads the body before queueing, so that a disconnect is noticed and a slow upload holds no slot. */
   private readBody(permit: OpenPermit, wait: number): void {
     const { routed } = permit;
     const { body } = this.frontend;
@@ -185,13 +186,14 @@ export class RequestContext implements PermitOwner {
     const obstacle = engine.obstacleToTurn(turnAt);
     if (obstacle) return this.refuse(obstacle);
     const proceed = (): void => {
-      this.state = NEW;
+      this.state = { phase: 'due' };
       this.waited += engine.clock.now() - since;
       this.queue(permit, isBodyWhole);
     };
     this.state = { phase: 'delayed', since, turn: engine.awaitTurn({ context: this, proceed }, turnAt) };
   }
 
+  /** `acquire` ends in a call of `granted` or `refuse`, at once or later. */
   private queue(permit: OpenPermit, isBodyWhole: boolean): void {
     this.state = { phase: 'queued', permit };
     permit.acquire(isBodyWhole);
@@ -212,9 +214,12 @@ export class RequestContext implements PermitOwner {
     addReplyHeaders(headers, this.compiled.config, this.routed, this.charges, this.waited, this.problem);
   }
 
-  settle(status: number | undefined): void {
-    if (status === undefined) refund(this.engine.store, this.charges);
-    else settleByStatus(this.engine.store, this.charges, status);
+  countStatus(status: number): void {
+    refundByStatus(this.engine.store, this.charges, status);
+  }
+
+  refund(): void {
+    refund(this.engine.store, this.charges);
   }
 
   upstreamFinished(): void {
@@ -226,7 +231,7 @@ export class RequestContext implements PermitOwner {
     const { state } = this;
     if (state.phase === 'forwarded') this.state = { phase: 'draining', permit: state.permit };
     else if (state.phase === 'replying') this.finish();
-    else if (this.withdraw(FINISHED)) this.settle(undefined);
+    else if (this.withdraw(FINISHED)) this.refund();
   }
 
   private finish(): void {
@@ -236,7 +241,7 @@ export class RequestContext implements PermitOwner {
 
   // The ways to end early.
 
-  /** Answers with `problem`. Before it is forwarded, that costs its client nothing, except that a 401 is paid for. */
+  /** Answers with `problem`. A request that is refused before it is forwarded is refunded, unless it gets 401. */
   refuse(problem: Problem): void {
     if (this.state.phase === 'draining' || this.state.phase === 'finished') return;
     const reply = localReplyTo(problem);
@@ -244,7 +249,8 @@ export class RequestContext implements PermitOwner {
     if (this.withdraw(REPLYING)) {
       const status = PROBLEMS[problem.code][0];
       this.decision = status === 429 ? 'limited' : status === 503 ? 'shed' : 'rejected';
-      this.settle(status === 401 ? status : undefined);
+      if (status === 401) this.countStatus(status);
+      else this.refund();
     }
     this.frontend.reply(reply);
   }

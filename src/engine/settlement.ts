@@ -10,7 +10,7 @@ export function refund(store: Store, charges: Charges): void {
 }
 
 /** Refunds the limits that count only other statuses. */
-export function settleByStatus(store: Store, charges: Charges, status: number): void {
+export function refundByStatus(store: Store, charges: Charges, status: number): void {
   for (const charge of charges) if (charge.limit.count_status?.includes(status) === false) giveBack(store, charge);
 }
 

@@ -70,3 +70,8 @@ export function inRanges(ranges: readonly IpRange[]): (address: IpAddress) => bo
   parsedRanges.set(ranges, listed);
   return ({ parsed }) => parsed !== null && ipaddr.subnetMatch(parsed, { listed }, '') === 'listed';
 }
+
+/** A host as it stands before a port, which for an IPv6 address is in brackets. */
+export function bracketed(host: string): string {
+  return host.includes(':') ? `[${host}]` : host;
+}

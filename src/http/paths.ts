@@ -24,10 +24,7 @@ export function toWire(text: string): string {
  * Servers differ on whether parameters go before or after decoding, so they go at both points.
  */
 export function segmentsOf(wirePath: string): string[] {
-  return percentDecode(wirePath.replace(/;[^/]*/g, ''))
-    .split(SEPARATOR)
-    .map(withoutParameters)
-    .filter(Boolean);
+  return percentDecode(stripParameters(wirePath)).split(SEPARATOR).map(withoutParameters).filter(Boolean);
 }
 
 /** Whether decoding, a backslash or a ;parameter would reveal a "." or ".." segment. */
@@ -82,6 +79,11 @@ export function joinPaths(head: string, tail: string): string {
   if (tail === '') return head || '/';
   const base = head.endsWith('/') ? head.slice(0, -1) : head;
   return tail.startsWith('/') ? base + tail : `${base}/${tail}`;
+}
+
+/** Drops the `;parameters` of every segment. */
+export function stripParameters(wirePath: string): string {
+  return wirePath.replace(/;[^/]*/g, '');
 }
 
 function withoutParameters(segment: string): string {

@@ -41,6 +41,10 @@ export class Availability {
     return this.paused.size > 0 && this.paused.has(target);
   }
 
+  isAvailable(target: string): boolean {
+    return this.isUp(target) && !this.isPaused(target);
+  }
+
   /** Whether no other target is up. */
   isLast(target: string): boolean {
     return this.targets.every((other) => other === target || !this.isUp(other));

@@ -1,5 +1,5 @@
 import { LinearRegex } from '../util/linear-regex.js';
-import { percentDecode, segmentsOf, toWire } from '../http/paths.js';
+import { percentDecode, segmentsOf, stripParameters, toWire } from '../http/paths.js';
 import type { Route } from '../config/model.js';
 import type { Request } from './request.js';
 
@@ -61,7 +61,7 @@ export class PathPattern {
     const match = this.withEitherEnding(regex, path);
     if (match || !wirePath.includes('%') || !/%3b/i.test(wirePath)) return match;
     // To most servers an encoded semicolon is part of a name, and starts no parameter.
-    return this.withEitherEnding(regex, percentDecode(wirePath.replace(/;[^/]*/g, '')).replace(/[/\\]+/g, '/'));
+    return this.withEitherEnding(regex, percentDecode(stripParameters(wirePath)).replace(/[/\\]+/g, '/'));
   }
 
   private withEitherEnding(regex: LinearRegex, path: string): string | undefined {

@@ -122,6 +122,10 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     this.accessLog?.write(record);
   }
 
+  reportCrash(error: unknown): void {
+    this.engine.reportCrash(error);
+  }
+
   refused(refusal: ConnectionRefusal): void {
     increment(this.connectionProblems, refusal.code);
     this.accessLog?.writeRefusal(refusal);

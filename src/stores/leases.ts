@@ -1,3 +1,4 @@
+import { guard } from '../util/guard.js';
 import type { Clock, Timer } from '../util/time/clock.js';
 import type { Rule } from '../config/rules.js';
 import { undo, type Charge } from '../limits/charge.js';
@@ -84,11 +85,11 @@ export class LeasingStore implements Store {
     }
     if (awaited && round < MOST_ROUNDS) {
       const { cost } = charges[caches.indexOf(awaited)]!;
-      return new Promise((resolve) => {
-        awaited!.followers!.push({
-          cost,
-          retry: () => resolve(this.attempt(charges, caches, this.clock.now(), round + 1)),
-        });
+      return new Promise((resolve, reject) => {
+        const owner = { crash: reject };
+        const retry = (): void =>
+          guard(owner, () => resolve(this.attempt(charges, caches, this.clock.now(), round + 1)));
+        awaited!.followers!.push({ cost, retry });
       });
     }
     leases.forEach((lease, i) => lease && caches[i]!.pay(charges[i]!, lease));

@@ -1,4 +1,4 @@
-import { fromWire } from '../http/paths.js';
+import { fromWire, stripParameters } from '../http/paths.js';
 import { PROBLEMS } from '../http/problems.js';
 import { withoutPasswords } from '../util/secrets.js';
 import { printable } from '../util/text.js';
@@ -99,11 +99,7 @@ function entryOf({
     method: request.method,
     host: request.authority && withoutPasswords(request.authority).slice(0, 255),
     // Parameters go the way of the query: ;jsessionid is a secret.
-    path: fromWire(
-      withoutPasswords(request.wirePath)
-        .slice(0, LONGEST_PATH)
-        .replace(/;[^/]*/g, ''),
-    ),
+    path: fromWire(stripParameters(withoutPasswords(request.wirePath).slice(0, LONGEST_PATH))),
     route: route?.name,
     status,
     decision,

@@ -1,13 +1,13 @@
 import type { RawHeaders } from '../http/headers.js';
 import type { ProblemCode } from '../http/problems.js';
 
-/** Waits for leave to send. Exactly one of these is called, at once or later, unless the permit is released first. */
+/** Waits for permission to send. Exactly one of these is called, at once or later, unless the permit is released first. */
 export interface PermitWaiter {
   proceed(): void;
   giveUp(code: ProblemCode): void;
 }
 
-/** The engine's leave to send one request. Through it, the engine learns what became of that request. */
+/** The engine's permission to send one request. Through it, the engine learns what became of that request. */
 export interface Permit {
   /** The paused target that this request must go to, to see whether the pause is over. */
   readonly probeTarget: string | undefined;
@@ -16,7 +16,7 @@ export interface Permit {
 
   /** Waits until writing the request would keep to the upstream's pace. */
   awaitPace(waiter: PermitWaiter): void;
-  /** Waits for leave to send the request a second time, within what is left of its `max_wait`. */
+  /** Waits for permission to send the request a second time, within what is left of its `max_wait`. */
   awaitRetry(waiter: PermitWaiter): void;
   /** The request's first bytes are being written. */
   sending(now: number): void;

@@ -40,9 +40,7 @@ export class Retries {
   allow(target: Target, wasSent: boolean): boolean {
     const { pool, failedTargets } = this;
     if (failedTargets.push(target) > pool.upstream.retries) return false;
-    const isAvailable = ({ address: { url } }: Target): boolean =>
-      pool.availability.isUp(url) && !pool.availability.isPaused(url);
-    const available = pool.targets.filter(isAvailable);
+    const available = pool.targets.filter(({ address }) => pool.availability.isAvailable(address.url));
     // Taking an unsent request to another target adds to nobody's load, so it needs no budget.
     const isFree = !wasSent && available.some((other) => !failedTargets.includes(other));
     if (available.length === 0 || !(isFree || pool.retryBudget.spend())) return false;

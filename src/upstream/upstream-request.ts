@@ -63,9 +63,9 @@ interface Attempt {
 type State =
   | { phase: 'new' | 'finished' }
   | { phase: 'connecting'; target: Target; cancel: () => void }
-  /** It waits for leave to be sent again, after failing for this cause. */
+  /** It waits for permission to be sent again, after failing for this cause. */
   | { phase: 'retrying'; cause: string }
-  /** `pacing`: it waits for its moment. `writing`: it is with the transport, which has written nothing yet. */
+  /** `pacing`: it waits for the upstream's pace. `writing`: it is with the transport, which has written nothing yet. */
   | { phase: 'pacing' | 'writing' | 'sent'; attempt: Attempt }
   | { phase: 'receiving' | 'paused'; attempt: Attempt; reply: UpstreamReply }
   /** Nobody waits for the reply, because the client has left or has had a 504. It keeps its slot while the upstream works. */
@@ -76,6 +76,13 @@ type State =
 /**
  * The upstream's side of one request, from the first connect until the upstream is finished with it.
  * That may be well after the client is: a server does not stop working because nobody waits for the result.
+ *
+ *     new → connecting → pacing → writing → sent → receiving ⇄ paused → ended → finished
+ *               ↑                             │         │
+ *               └───────── retrying ←─────────┴─────────┴→ abandoned, expired → ended
+ *
+ * A kept-alive connection skips `connecting`. Only a request with no reply yet is retried. Any phase may go straight to
+ * `finished`.
  */
 export class UpstreamRequest implements Receiver, PermitWaiter {
   /** The one being tried, or last tried. */
@@ -84,14 +91,20 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   duration: number | undefined;
   private state: State = { phase: 'new' };
   private retries: Retries | undefined;
-  /** When this try's first bytes were written, and its latest. */
-  private sentAt = 0;
+  /** When this try's first bytes were written, while its time still counts towards `duration`. */
+  private sentAt: number | undefined;
+  /** When bytes last moved, either way. */
   private progressedAt = 0;
 
   constructor(
     private readonly options: UpstreamOptions,
     private readonly listener: ReplyListener,
   ) {}
+
+  /** Whether any try has reached an upstream. */
+  private get wasSent(): boolean {
+    return this.duration !== undefined;
+  }
 
   start(): void {
     const { pool, permit, purpose, bound, session, routed } = this.options;
@@ -157,6 +170,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     this.options.permit.awaitPace(this);
   }
 
+  /** The permit allows what it was asked for: a retry, or the write. */
   proceed(): void {
     const { state } = this;
     if (state.phase === 'retrying') return this.tryNext(state.cause);
@@ -255,10 +269,10 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     const { target, connection } = this.state.attempt;
     const { bound, session, pool, routed } = this.options;
     target.inProgress--;
-    this.state = { phase: 'new' };
+    this.state = { phase: 'finished' };
     if (connection.isBound) bound.keep(session, pool, { target, connection, client: routed.request.address.text });
     else target.putBack(connection, this.progressedAt);
-    this.finish();
+    this.releaseAll();
   }
 
   failed(error: Error): void {
@@ -309,7 +323,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
 
   private tryNext(cause: string): void {
     const { pool, permit } = this.options;
-    // A probe that has failed is not repeated, but a retry's own permit may make it one.
+    // A target that this request has just probed is tried again only if there is no other.
     const probed = pool.find(permit.probeTarget);
     const target = (probed !== this.target && probed) || this.retries?.pick() || probed;
     this.leaveTarget({ phase: 'retrying', cause });
@@ -328,7 +342,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     return !isStream && length <= (this.options.routed.route.upstream.protect?.body_buffer ?? 0);
   }
 
-  /** With nobody waiting, keeps the slot while the upstream may be working towards an end, and otherwise hangs up. */
+  /** With nobody waiting, keeps the slot until the upstream finishes, if its reply has a foreseeable end. Otherwise closes. */
   private drainOrFinish(phase: 'abandoned' | 'expired'): void {
     const { state } = this;
     const { permit, body, routed } = this.options;
@@ -342,15 +356,15 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   private fail(code: ProblemCode, cause: string): void {
-    if (!('reply' in this.state)) this.options.permit.failed(PROBLEMS[code][0], this.duration !== undefined);
+    if (!('reply' in this.state)) this.options.permit.failed(PROBLEMS[code][0], this.wasSent);
     this.cancel();
     this.listener.failed(code, cause);
   }
 
   private stopTiming(): void {
-    if (this.sentAt === 0) return;
+    if (this.sentAt === undefined) return;
     this.duration = (this.duration ?? 0) + this.options.clock.now() - this.sentAt;
-    this.sentAt = 0;
+    this.sentAt = undefined;
   }
 
   /** Gives up whatever it has at its target, and moves to `next`. */
@@ -370,7 +384,11 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   private finish(): void {
     if (this.state.phase === 'finished') return;
     this.leaveTarget({ phase: 'finished' });
+    this.releaseAll();
+  }
+
+  private releaseAll(): void {
     this.options.body?.release();
-    this.options.permit.release(this.duration !== undefined);
+    this.options.permit.release(this.wasSent);
   }
 }

@@ -69,7 +69,8 @@ export class Channel<Far extends Methods<Far>> {
     const result = new Promise((resolve) =>
       resolve((this.near as Record<string, (...args: unknown[]) => unknown>)[method]!(...args)),
     );
-    if (id === 0) return;
+    // Nobody awaits the result of a `tell`, and a throw in one must not end this process.
+    if (id === 0) return void result.catch((error) => process.emitWarning(`${method} failed: ${messageOf(error)}`));
     result.then(
       (value) => this.post([id, null, undefined, value]),
       (error) => this.post([id, null, messageOf(error), undefined]),

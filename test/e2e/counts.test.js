@@ -177,7 +177,7 @@ t.test('one endpoint that is sharded behind', needsRedis, async (t) => {
   const redis = await startRedis(t, ['cluster-enabled yes', `cluster-port ${await freePort()}`]);
   await redis.client.cluster('ADDSLOTSRANGE', 0, 16383);
   await until(async () => /cluster_state:ok/.test(await redis.client.cluster('INFO')));
-  const limits = [{ rate: '20/h', key: 'global' }, { rate: '100/h' }];
+  const limits = [{ rate: '20/h', key: 'global', lease: false }, { rate: '100/h' }];
   const gateway = await startWeir(t, configOf([{ limits }], using(redis)));
   const replies = await Promise.all(Array.from({ length: 60 }, (_, i) => gateway.send('/', { from: 1 + (i % 10) })));
   t.same([replies.filter(({ status }) => status === 200).length, outages(gateway)], [20, 0]);

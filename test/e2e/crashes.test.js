@@ -21,8 +21,10 @@ const WHOLE = /^HTTP\/1.1 200.*ok$/s;
 
 /** What sets the step off, the step, the request, and what its client sees if that is not a 500. */
 const STEPS = [
+  ['a head with no context yet', 'Exchange.start', { isAnnounced: true }],
+  ['a head that is not valid', 'Listener.onBadInput', { isAnnounced: true, headers: 'Bad Name: a\r\n' }],
   ['the head', 'RequestContext.screen'],
-  ['a verified token', 'RequestContext.authenticated'],
+  ['a verified token', 'RequestContext.afterAuth'],
   ["the store's answer", 'RequestContext.readBody'],
   ['part of a body', 'RequestBody.data', BODY],
   ['the end of a body', 'RequestContext.delay', BODY],
@@ -90,16 +92,20 @@ for (const workers of [1, 2]) {
     await until(() => held.held.length === 1);
 
     for (const [cause, step, request = {}, expected = /^HTTP\/1.1 500.*internal_error/s] of STEPS) {
-      const { method = 'GET', path = '/', headers = '', later, behindAnother } = request;
+      const { method = 'GET', path = '/', headers = '', later, behindAnother, isAnnounced } = request;
       if (behindAnother) await weir.send(path, await as('another'));
       weir.events.length = 0;
       const credentials = await as(cause);
-      const client = rawClient(
-        t,
-        weir.port,
-        `${method} ${path} HTTP/1.1\r\nHost: a\r\nAuthorization: ${credentials.headers.Authorization}\r\n` +
-          `X-Throw-In: ${step}\r\n${headers}\r\n`,
-      );
+      const head = (more) =>
+        `${method} ${path} HTTP/1.1\r\nHost: a\r\nAuthorization: ${credentials.headers.Authorization}\r\n${more}\r\n`;
+      const order = `X-Throw-In: ${step}\r\n`;
+      const client = rawClient(t, weir.port, head(isAnnounced ? order : order + headers));
+      // A step that comes before the context is ordered by the request before it, on the same connection.
+      if (isAnnounced) {
+        await client.sees(/ok$/);
+        client.text = '';
+        client.socket.write(head(headers));
+      }
       if (later) await sleep(20).then(() => client.socket.write(later));
       await weir.event(new RegExp(`^thrown in ${step}`));
       await until(() => client.socket.destroyed || /(ok|\}\n?)$/.test(client.text.slice(-3)));

@@ -223,3 +223,22 @@ t.test("a lenient upstream's handshake may bend HTTP, and a head may be large", 
   const weir = await proxyTo(t, (await rawService(t, reply)).url, { upstream: { lenient: true } });
   t.ok(await rawClient(t, weir.port, HANDSHAKE).sees(/^HTTP\/1.1 101.*hello$/s));
 });
+
+t.test('a reader that pauses loses nothing, from a lenient upstream or through a tunnel', async (t) => {
+  const body = 'abcdefg'.repeat(3_000_000);
+  const heads = {
+    [GET]: `HTTP/1.1 200 OK\r\nContent-Length: ${body.length}\r\n\r\n`,
+    [HANDSHAKE]: 'HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n',
+  };
+  for (const [request, head] of Object.entries(heads)) {
+    const upstream = await rawService(t, (socket) => socket.end(head + body));
+    const weir = await proxyTo(t, upstream.url, { upstream: { lenient: true } });
+    const client = rawClient(t, weir.port, request);
+    client.socket.pause();
+    await until(() => upstream.heads.length > 0);
+    await sleep(300);
+    client.socket.resume();
+    await until(() => client.text.length > body.length);
+    t.ok(await until(() => client.text.endsWith(body)));
+  }
+});

@@ -210,3 +210,16 @@ t.test("a reload takes up an upstream's changed tls, on open connections too", n
   await weir.reload(trusting(own));
   t.equal((await weir.send()).status, 200);
 });
+
+t.test('a target that never answers its health check is taken out', async (t) => {
+  const [mute, sound] = [await heldService(t), await service(t)];
+  const weir = await proxyTo(t, [mute.url, sound.url], { upstream: { health: { path: '/ping', every: '100ms' } } });
+  t.match(await weir.event(new RegExp(`${mute.port} is taken out`)), { msg: /no reply in time/ });
+});
+
+t.test('a transfer coding that Weir does not know is 502', async (t) => {
+  const odd = await rawService(t, 'HTTP/1.1 200 OK\r\nTransfer-Encoding: gzip, chunked\r\n\r\n0\r\n\r\n');
+  const weir = await proxyTo(t, odd.url);
+  t.equal((await weir.send()).status, 502);
+  t.ok(await weir.settles());
+});

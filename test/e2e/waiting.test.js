@@ -1,4 +1,5 @@
 // What happens around a request that waits: retries, reloads, pauses, and clients that leave.
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import t from 'tap';
@@ -115,4 +116,19 @@ t.test('a download that loses its slot is cut at the upstream too', async (t) =>
   );
   t.ok(await until(() => open.size < 4));
   t.ok(await Promise.race(hogs.map(({ socket }) => once(socket.removeAllListeners('data').resume(), 'close'))));
+});
+
+t.test('an upload that was read ahead while it waited arrives whole', async (t) => {
+  const upstream = await heldService(t);
+  const weir = await proxyTo(t, upstream.url, { upstream: { protect: { concurrency: 1, max_wait: '1min' } } });
+  const body = randomBytes(20_000_000);
+  const replies = [weir.send()];
+  await until(() => upstream.held.length === 1);
+  replies.push(weir.send('/', { method: 'POST', body }));
+  await until(async () => (await weir.metric('buffered_bytes')) > 16_000_000);
+  await until(() => (upstream.release(), upstream.seen.length === 2));
+  upstream.release();
+  await Promise.all(replies);
+  t.ok(upstream.seen[1].body.equals(body));
+  t.ok(await weir.settles());
 });

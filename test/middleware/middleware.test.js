@@ -170,3 +170,14 @@ t.test("an application's own Vary does not replace the one that tells consumers 
     t.match(headers.vary, /^Accept, .*x-api-key/i);
   }
 });
+
+t.test('a throw in the middleware is a 500 for that request, and frees its slot', async (t) => {
+  const weir = await createMiddleware(CONFIG);
+  t.teardown(weir.close);
+  const handle = (req, res) => {
+    if (req.url.endsWith('throw')) Object.defineProperty(req, 'headers', { get: () => JSON.parse('{') });
+    weir(req, res, () => res.end());
+  };
+  const { url } = await listen(t, createServer(handle));
+  t.same(await statusesOf(2, (i) => send(url, { path: i === 0 ? '/api/slow?throw' : '/api/slow' })), [500, 200]);
+});

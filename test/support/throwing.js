@@ -1,12 +1,23 @@
 // Loaded into a gateway with --import. A request with `X-Throw-In: Class.method` makes that method's next call throw.
 import { Http1Stream } from '#weir/downstream/http1/stream';
+import { Listener } from '#weir/downstream/http1/listener';
 import { RequestBody } from '#weir/downstream/request-body';
 import { RequestContext } from '#weir/engine/request-context';
+import { Exchange } from '#weir/proxy/exchange';
 import { Relay } from '#weir/proxy/relay';
 import { TrafficCounter } from '#weir/telemetry/traffic';
 import { UpstreamRequest } from '#weir/upstream/upstream-request';
 
-const classes = { Http1Stream, RequestBody, RequestContext, Relay, TrafficCounter, UpstreamRequest };
+const classes = {
+  Exchange,
+  Http1Stream,
+  Listener,
+  RequestBody,
+  RequestContext,
+  Relay,
+  TrafficCounter,
+  UpstreamRequest,
+};
 const { start } = RequestContext.prototype;
 
 RequestContext.prototype.start = function (...args) {

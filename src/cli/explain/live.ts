@@ -2,6 +2,7 @@ import type { Overview } from '../../admin/api-types.js';
 import { Failure, InputError, messageOf } from '../../util/errors.js';
 import { SECOND } from '../../util/units.js';
 import type { LoadedConfig } from '../../config/load/load.js';
+import { bracketed } from '../../http/address.js';
 import type { Balance } from '../../engine/balances.js';
 import type { Explanation } from './explanation.js';
 
@@ -12,7 +13,7 @@ export async function addLiveState(
 ): Promise<void> {
   if (!admin) throw new InputError('--live needs the admin port, which this config turns off');
   const { host = '0.0.0.0', port } = admin.address;
-  const base = `http://${host === '0.0.0.0' || host === '::' ? '127.0.0.1' : host.includes(':') ? `[${host}]` : host}:${port}`;
+  const base = `http://${host === '0.0.0.0' || host === '::' ? '127.0.0.1' : bracketed(host)}:${port}`;
   const ask = async <Answer>(path: string): Promise<Answer> => {
     try {
       const headers = admin.token ? { authorization: `Bearer ${admin.token}` } : undefined;

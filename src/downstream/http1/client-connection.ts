@@ -92,7 +92,7 @@ export class Http1Connection implements ClientConnection, Guarded {
     this.closeIn(this.environment.config.clients.body_timeout);
     stream.req.resume().once('end', () => {
       this.discarding = undefined;
-      if (!this.stream) this.awaitNext(stream);
+      if (!this.stream) guard(this, () => this.awaitNext(stream));
     });
     if (stream.headSize > ORDINARY_HEAD) this.weighUnparsedInput();
   }
@@ -143,11 +143,11 @@ export class Http1Connection implements ClientConnection, Guarded {
     else this.socket.destroy();
   }
 
-  /** A throw before the request has a context of its own. */
+  /** A throw outside any request's context. A reply in progress cannot be followed by another, so it is cut. */
   crash(error: unknown): void {
-    this.environment.log.error({ err: error }, `A request could not be handled: ${messageOf(error)}`);
-    this.stream = undefined;
-    this.refuse('internal_error', messageOf(error));
+    this.environment.reportCrash(error);
+    if (this.stream) this.socket.destroy();
+    else this.refuse('internal_error', messageOf(error));
   }
 
   closed(): void {
@@ -163,6 +163,7 @@ export class Http1Connection implements ClientConnection, Guarded {
     try {
       this.environment.serve((this.stream = new Http1Stream(this, req, res, opening, headSize)));
     } catch (error) {
+      this.stream = undefined;
       this.crash(error);
     }
   }

@@ -1,6 +1,7 @@
 import { createServer, ServerResponse, type Server, type ServerOptions } from 'node:http';
 import { createServer as createTlsServer, type Server as TlsServer } from 'node:https';
 import { Server as NetServer, type Socket } from 'node:net';
+import { guard } from '../../util/guard.js';
 import { MINUTE, SECOND } from '../../util/units.js';
 import type { Config, Listener as Settings } from '../../config/model.js';
 import { bind } from '../bind.js';
@@ -120,7 +121,7 @@ export class Listener {
 
   private receive(req: Incoming, res: ServerResponse, opening: Opening): void {
     const connection = this.bySocket.get(req.socket);
-    if (connection && req.socket.writable) connection.receive(req, res, opening);
+    if (connection && req.socket.writable) guard(connection, () => connection.receive(req, res, opening));
     // On a connection that is closing, further requests would only pile up.
     else if (res.socket) req.resume();
     else req.socket.destroy();
@@ -131,7 +132,7 @@ export class Listener {
     const connection = this.bySocket.get(socket);
     if (!connection || socket.destroyed) return;
     if (head.length > 0) socket.unshift(head);
-    this.receiveDetached(connection, req, 'websocket');
+    guard(connection, () => this.receiveDetached(connection, req, 'websocket'));
   }
 
   /** For a request that Node has made no response for. It is the last on its connection. */
@@ -152,7 +153,11 @@ export class Listener {
 
   private onClientError(error: ParseError, socket: Socket): void {
     const connection = this.bySocket.get(socket);
-    if (!connection) return this.onErrorBeforeOpening(error, socket);
+    if (connection) guard(connection, () => this.onParseError(error, connection));
+    else this.onErrorBeforeOpening(error, socket);
+  }
+
+  private onParseError(error: ParseError, connection: Http1Connection): void {
     if (!this.reparsed.has(connection))
       return this.reparse(error, connection) ? undefined : this.onBadInput(error, connection);
     // The first parser goes on failing, but its timeout still covers the head.
@@ -170,9 +175,9 @@ export class Listener {
   private reparse(error: ParseError, connection: Http1Connection): boolean {
     if (!connection.isBetweenRequests || this.broken.has(connection)) return false;
     const isStarted = this.reparser.start(error, connection.socket, {
-      parsed: (req, opening) => this.receiveDetached(connection, req, opening),
+      parsed: (req, opening) => guard(connection, () => this.receiveDetached(connection, req, opening)),
       pipelined: () => connection.report('bad_request', 'it is pipelined behind a request that closes the connection'),
-      failed: (error) => this.onBadInput(error, connection),
+      failed: (error) => guard(connection, () => this.onBadInput(error, connection)),
     });
     if (isStarted) this.reparsed.add(connection);
     return isStarted;

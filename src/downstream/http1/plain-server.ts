@@ -30,16 +30,15 @@ class Droppable extends IncomingMessage {
 export class PlainServer {
   private readonly server: Server;
 
-  /** @param serve must not reject */
   constructor(serve: (request: PlainRequest) => Promise<PlainReply>, maxConnections = Infinity) {
     const options = { IncomingMessage: Droppable, headersTimeout: 10 * SECOND, requestTimeout: 10 * SECOND };
     this.server = createServer(options, (req, res) => {
       // Each pipelined request would be worked on at once, however many there are.
       if (!res.socket) return void req.socket.destroy();
       const headers = Object.fromEntries(Object.entries(req.headers).map(([name, value]) => [name, value?.toString()]));
-      void serve({ method: req.method ?? '', url: req.url ?? '', headers }).then(({ status, headers, body }) =>
-        res.writeHead(status, headers).end(body),
-      );
+      serve({ method: req.method ?? '', url: req.url ?? '', headers })
+        .then(({ status, headers, body }) => res.writeHead(status, headers).end(body))
+        .catch(() => res.destroy());
     });
     // The oldest connection makes room, so that nobody can keep the health checks out by holding them all.
     const sockets = new Set<Socket>();

@@ -110,7 +110,7 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     const body = hasBody(res, status) ? text : '';
     const head = { status, reason: STATUS_CODES[status] ?? '', headers, length: text.length, isStream: false };
     this.hold({ phase: 'whole', head, body });
-    // A large head takes its memory until the reply is out, and a thousand may arrive in one turn of the event loop.
+    // A large head takes its memory until the reply is out, and a thousand may arrive in one iteration of the event loop.
     if (this.headSize > ORDINARY_HEAD) this.flush();
     else flushSoon(this);
     return body.length;

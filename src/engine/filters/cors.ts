@@ -57,7 +57,7 @@ export function answerPreflight(cors: CorsSettings, request: Request): LocalRepl
   return { status: 204, headers, body: '' };
 }
 
-/** The route's word replaces the upstream's on who may read a reply. */
+/** The route's CORS settings replace the upstream's. */
 export function addCorsHeaders(headers: RawHeaders, cors: CorsSettings, request: Request): void {
   removeHeaders(
     headers,

@@ -26,7 +26,7 @@ export interface CapacityUser {
 }
 
 /** The last request to the coordinator, and its answer. */
-interface Exchange {
+interface Round {
   request: PermitRequest;
   grant: PermitGrant;
 }
@@ -38,13 +38,13 @@ type State =
    * `current`: the coordinator is up to date. `due`: it must be asked again.
    * `asking`: a call is in flight. `overtaken`: a call is in flight, and another must follow it.
    */
-  | { phase: 'current' | 'due' | 'asking' | 'overtaken'; last: Exchange | undefined };
+  | { phase: 'current' | 'due' | 'asking' | 'overtaken'; last: Round | undefined };
 
 /** An upstream's capacity, shared with other processes through a coordinator. */
 export class SharedCapacity extends Capacity {
   private state: State;
   /** For each permit in hand, when its request may be sent. */
-  private permits: number[] = [];
+  private sendTimes: number[] = [];
   /** Turns that requests have taken beyond what their permits paid for. */
   private extraTurns = 0;
   private missedTurns = 0;
@@ -78,7 +78,7 @@ export class SharedCapacity extends Capacity {
     const hasShare = this.slots.inUse < Math.max(1, Math.floor(this.slots.limit / this.coordinator.processes));
     if (!this.isSharing) return hasShare ? this.pacer.readyAt : Infinity;
     if (this.settings.rate) this.dropMissedTurns(now);
-    const next = this.permits[0] ?? Infinity;
+    const next = this.sendTimes[0] ?? Infinity;
     if (now >= this.recoveredAt) return next;
     return hasShare ? Math.max(next, this.pacer.readyAt) : Infinity;
   }
@@ -88,7 +88,7 @@ export class SharedCapacity extends Capacity {
   }
 
   override get promised(): number {
-    return this.permits.length;
+    return this.sendTimes.length;
   }
 
   override take(cost: number, now: number, slack: number): number {
@@ -96,10 +96,10 @@ export class SharedCapacity extends Capacity {
     if (!last || now < this.recoveredAt) this.pacer.spend(cost, now, slack);
     this.slots.inUse++;
     if (!last) return this.slots.inUse * this.coordinator.processes;
-    this.permits.shift();
+    this.sendTimes.shift();
     this.missedTurns = 0;
     this.extraTurns += Math.max(0, cost - last.request.cost);
-    return last.grant.held - this.permits.length;
+    return last.grant.held - this.sendTimes.length;
   }
 
   override waitFor({ requests, cost }: Backlog, start: number): number {
@@ -118,10 +118,10 @@ export class SharedCapacity extends Capacity {
     if (!this.isSharing) return;
     const demand = this.user.demand();
     // Permits that no request here can use are given up, so that other processes can have them.
-    if (!demand) this.permits = [];
+    if (!demand) this.sendTimes = [];
     if (state.phase === 'asking' || state.phase === 'overtaken') return;
-    const wants = Math.max(0, (demand?.requests ?? 0) - this.permits.length);
-    const hasFreed = last && this.slots.inUse + this.permits.length < last.request.held + last.grant.turns.length;
+    const wants = Math.max(0, (demand?.requests ?? 0) - this.sendTimes.length);
+    const hasFreed = last && this.slots.inUse + this.sendTimes.length < last.request.held + last.grant.turns.length;
     const hasNewDemand = shortage ? wants === 0 || demand?.lane !== shortage.request.lane : wants > 0;
     const hasNews = this.extraTurns > 0 || this.user.availability.unshared.length > 0;
     if (state.phase === 'due' || hasFreed || hasNewDemand || hasNews) void this.ask(wants, demand);
@@ -136,12 +136,12 @@ export class SharedCapacity extends Capacity {
     return 'last' in this.state;
   }
 
-  private get last(): Exchange | undefined {
+  private get last(): Round | undefined {
     return 'last' in this.state ? this.state.last : undefined;
   }
 
-  /** The last exchange, if it granted fewer permits than were wanted. */
-  private get shortage(): Exchange | undefined {
+  /** The last round, if it granted fewer permits than were wanted. */
+  private get shortage(): Round | undefined {
     const { last } = this;
     return last && last.grant.turns.length < last.request.wants ? last : undefined;
   }
@@ -160,9 +160,9 @@ export class SharedCapacity extends Capacity {
 
   /** Sending a paced request late would crowd the one that another process sends next. */
   private dropMissedTurns(now: number): void {
-    const isMissed = (): boolean => (this.permits[0] ?? Infinity) < now - SLACK;
+    const isMissed = (): boolean => (this.sendTimes[0] ?? Infinity) < now - SLACK;
     if (!isMissed() || this.missedTurns >= MOST_MISSED_TURNS) return;
-    while (isMissed()) this.permits.shift();
+    while (isMissed()) this.sendTimes.shift();
     this.missedTurns++;
   }
 
@@ -178,7 +178,7 @@ export class SharedCapacity extends Capacity {
     if (this.state.phase === 'closed') return;
     if (!this.coordinator.isUp) {
       this.state = { phase: 'alone' };
-      this.permits = [];
+      this.sendTimes = [];
       this.pacer.configure(this.ownShare(), now);
     } else if (this.state.phase === 'alone') {
       this.state = { phase: 'due', last: undefined };
@@ -214,7 +214,7 @@ export class SharedCapacity extends Capacity {
       isEstimated: slots.isEstimated,
       interval: this.interval,
       burst: this.settings.burst ?? 1,
-      held: slots.inUse + this.permits.length,
+      held: slots.inUse + this.sendTimes.length,
       wants: Math.min(wants, MOST_WANTED),
       lane: demand?.lane ?? 0,
       clients: demand?.clients ?? 1,
@@ -228,7 +228,7 @@ export class SharedCapacity extends Capacity {
     // The coordinator read its clock between our asking and now, which also corrects for any drift or jump.
     const offset = Math.min(Math.max(this.clockOffset, askedAt - grant.now), this.clock.now() - grant.now);
     this.clockOffset = offset;
-    for (const turn of grant.turns) this.permits.push(turn + offset);
+    for (const turn of grant.turns) this.sendTimes.push(turn + offset);
     if (!grant.leads) this.slots.follow(grant.slots);
     for (const [target, until] of grant.pauses) this.user.availability.learn(target, until + offset);
 

@@ -1,11 +1,11 @@
-import { readdir, rm } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
 import type { Clock } from '../../util/time/clock.js';
 import { digest } from '../../util/text.js';
 import type { Config } from '../../config/model.js';
 import type { MemoryStore } from '../memory/store.js';
 import { isWorthKeeping } from '../standby.js';
-import { areRows, inBatches, StateFile, type Format, type Line } from './state-file.js';
+import { areRows, inBatches, listStateFiles, StateFile, type Format, type Line } from './state-file.js';
 
 const KINDS = ['bucket', 'window'] as const;
 
@@ -63,10 +63,8 @@ export class CounterFile {
 
   /** Each port has its own file. If this config has only one, that is used even if the port has changed. */
   private async find(): Promise<StateFile<CounterBatch>> {
-    const directory = dirname(this.file.path);
-    const names = await readdir(directory).catch(() => []);
-    const [only, more] = names.filter((name) => name.startsWith(this.stem) && name.endsWith('.jsonl'));
-    return only && !more ? new StateFile(join(directory, only), FORMAT) : this.file;
+    const [only, more] = await listStateFiles(dirname(this.file.path), this.stem);
+    return only && !more ? new StateFile(only, FORMAT) : this.file;
   }
 
   private *batches(): Generator<CounterBatch> {

@@ -1,13 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { readdir, rm } from 'node:fs/promises';
+import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Clock } from '../../util/time/clock.js';
 import type { Log } from '../../util/log.js';
 import { digest } from '../../util/text.js';
 import type { Debt, Debts } from '../debts.js';
 import { Autosave, type Saved } from './autosave.js';
-import { areRows, inBatches, StateFile, type Format, type Line } from './state-file.js';
+import { areRows, inBatches, listStateFiles, StateFile, type Format, type Line } from './state-file.js';
 
 type Terms = Pick<Debt, 'limit' | 'rule'>;
 type Row = [
@@ -65,10 +65,7 @@ export class DebtFile implements Saved {
 
   /** @throws Failure if a file is damaged */
   async open(inherit: (debt: Debt) => void): Promise<void> {
-    const names = await readdir(this.directory).catch(() => []);
-    this.inherited = names
-      .filter((name) => name.startsWith(this.stem) && name.endsWith('.jsonl'))
-      .map((name) => join(this.directory, name));
+    this.inherited = await listStateFiles(this.directory, this.stem);
     for (const path of this.inherited) {
       for (const { terms, debts } of (await new StateFile(path, FORMAT).read()) ?? []) {
         for (const [index, id, version, key, cost, used, spentAt, until, receiptTime] of debts) {

@@ -1,4 +1,5 @@
-import { open } from 'node:fs/promises';
+import { open, readdir } from 'node:fs/promises';
+import { join } from 'node:path';
 import { codeOf, Failure } from '../../util/errors.js';
 import { writeAtomically } from '../../util/files.js';
 
@@ -88,4 +89,10 @@ export function areRows(rows: unknown, types: string): boolean {
   return (
     Array.isArray(rows) && rows.every((row) => Array.isArray(row) && row.map((cell) => typeof cell).join() === types)
   );
+}
+
+/** The paths of the state files in `directory` whose names start with `stem`. A missing folder has none. */
+export async function listStateFiles(directory: string, stem: string): Promise<string[]> {
+  const names = await readdir(directory).catch(() => []);
+  return names.filter((name) => name.startsWith(stem) && name.endsWith('.jsonl')).map((name) => join(directory, name));
 }

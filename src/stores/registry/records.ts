@@ -1,8 +1,7 @@
-import { readdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Config } from '../../config/model.js';
 import { configTag } from '../disk/counter-file.js';
-import { StateFile, type Format, type Line } from '../disk/state-file.js';
+import { listStateFiles, StateFile, type Format, type Line } from '../disk/state-file.js';
 import type { LimitRecord } from './limits.js';
 import type { UpstreamRecord } from './upstreams.js';
 
@@ -25,10 +24,9 @@ function fileOf(config: Config): StateFile<Records> {
 
 /** A config that has been renamed still has its quotas, so it takes the records of the only other config. */
 export async function readFromDisk(config: Config): Promise<Records | undefined> {
-  const names = await readdir(config.state_dir).catch(() => []);
-  const [only, more] = names.filter((name) => /^limits-.*\.jsonl$/.test(name));
+  const [only, more] = await listStateFiles(config.state_dir, 'limits-');
   const isRenamed = only && !more && config.limits.some(({ algorithm }) => algorithm === 'quota');
-  return (await (isRenamed ? new StateFile(join(config.state_dir, only), FORMAT) : fileOf(config)).read())?.[0];
+  return (await (isRenamed ? new StateFile(only, FORMAT) : fileOf(config)).read())?.[0];
 }
 
 export function writeToDisk(config: Config, records: Records): Promise<void> {

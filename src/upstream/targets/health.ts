@@ -11,7 +11,7 @@ const RECONNECT_EVERY = 250;
 const FIRST_BENCH = SECOND;
 const LONGEST_BENCH = 30 * SECOND;
 
-/** `unwell` is the target's own word. A `skipped` check says nothing of it. */
+/** `unwell`: the target answered 400 or above. `skipped`: the check says nothing of the target. */
 export type CheckResult =
   { outcome: 'passed' | 'skipped' } | { outcome: 'unwell' | 'unreachable' | 'silent'; cause: string };
 

@@ -43,7 +43,7 @@ export class Pool {
       const index = (cursor + step) % targets.length;
       const target = targets[index];
       if (!target || (best && best.inProgress <= target.inProgress) || avoid?.includes(target)) continue;
-      if (!availability.isUp(target.address.url) || availability.isPaused(target.address.url)) continue;
+      if (!availability.isAvailable(target.address.url)) continue;
       best = target;
       this.cursor = index;
     }

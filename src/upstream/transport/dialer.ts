@@ -24,7 +24,7 @@ export class Dialer {
     private readonly clock: Clock,
   ) {}
 
-  /** Calls back once, and never at once. The result gives up, and then nothing is called. */
+  /** Calls `done` once, asynchronously. Returns a function that cancels, after which `done` is not called. */
   dial(timeout: number, reader: DirectReader | undefined, done: (result: Socket | Error) => void): () => void {
     const options = { ...this.address.socket, autoSelectFamily: true, onread: reader?.onread };
     const socket = this.address.secure ? this.openTls(options) : connect(options);

@@ -5,7 +5,7 @@ import { KB } from '../../util/units.js';
 const SHARED = Buffer.allocUnsafeSlow(64 * KB);
 
 /**
- * Hands what a socket receives straight to its `readable` listener. That saves an allocation and two turns of the
+ * Hands what a socket receives straight to its `readable` listener. That saves an allocation and two passes through the
  * tick queue on every read. Whatever the listener does not take at once
  * goes through the stream as usual, so backpressure and the end of input keep their order.
  */

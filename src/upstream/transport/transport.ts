@@ -1,5 +1,7 @@
+import type { Socket } from 'node:net';
 import type { Upstream } from '../../config/model.js';
 import type { TargetAddress } from '../../config/schema/upstreams.js';
+import { messageOf } from '../../util/errors.js';
 import type { Clock } from '../../util/time/clock.js';
 import type { Connection } from './connection.js';
 import { Dialer } from './dialer.js';
@@ -12,7 +14,7 @@ export type Purpose = 'request' | 'websocket';
 
 /** Opens connections to one target, and hides which protocol and which client they use. */
 export interface Transport {
-  /** Calls back once, and never at once. The result gives up, and then nothing is called. */
+  /** Calls `done` once, asynchronously. Returns a function that cancels, after which `done` is not called. */
   open(purpose: Purpose, timeout: number, done: (result: Connection | Error) => void): () => void;
 }
 
@@ -32,10 +34,15 @@ export class Http1Transport implements Transport {
   open(purpose: Purpose, timeout: number, done: (result: Connection | Error) => void): () => void {
     const { lenient, clock } = this;
     const reader = purpose === 'request' && !lenient ? new DirectReader() : undefined;
-    return this.dialer.dial(timeout, reader, (socket) => {
-      if (socket instanceof Error) done(socket);
-      else if (reader) done(new UndiciConnection(socket, reader, clock));
-      else done(new (purpose === 'websocket' ? WebSocketConnection : NodeConnection)(socket, lenient, clock));
-    });
+    const connectionOn = (socket: Socket): Connection | Error => {
+      try {
+        if (reader) return new UndiciConnection(socket, reader, clock);
+        return new (purpose === 'websocket' ? WebSocketConnection : NodeConnection)(socket, lenient, clock);
+      } catch (error) {
+        socket.destroy();
+        return new Error(messageOf(error));
+      }
+    };
+    return this.dialer.dial(timeout, reader, (result) => done(result instanceof Error ? result : connectionOn(result)));
   }
 }

@@ -47,9 +47,8 @@ export class WebSocketConnection extends NodeConnection {
   }
 
   private open(end: TunnelEnd, headers: RawHeaders): void {
-    if (!this.vet(headers)) return;
     this.tell((receiver) => {
-      const client = receiver.upgraded?.(headers);
+      const client = this.vet(headers) && receiver.upgraded?.(headers);
       if (client) end.join(client, () => this.end([]));
     });
   }
