@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import type { ProblemCode } from '../http/problems.js';
-import type { BodySource } from '../upstream/upstream-request.js';
+import type { BodySource } from '../upstream/upstream-options.js';
 import { guard, type Guarded } from '../util/guard.js';
 import type { Clock } from '../util/time/clock.js';
 import { KB, MB } from '../util/units.js';

@@ -9,8 +9,9 @@ import type { Permit } from '../upstream/permit.js';
 import { headersForUpstream } from '../upstream/request-headers.js';
 import { mapLocations } from '../upstream/rewrite.js';
 import type { Target } from '../upstream/targets/target.js';
+import type { BodySource, ReplyListener } from '../upstream/upstream-options.js';
 import type { UpstreamReply } from '../upstream/upstream-reply.js';
-import { UpstreamRequest, type BodySource, type ReplyListener } from '../upstream/upstream-request.js';
+import { UpstreamRequest } from '../upstream/upstream-request.js';
 import { KB } from '../util/units.js';
 import type { Exchange } from './exchange.js';
 

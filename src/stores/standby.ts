@@ -47,7 +47,14 @@ export interface Standby {
   credit(standIn: Charge): void;
   /** @param used all that the stand-in now counts, this charge included */
   owe(charge: Charge, used: number): void;
+  /** Some debts to send to Redis; or none, while they are held. */
   debts(most: number): MaybePromise<Debt[]>;
+  /**
+   * Holds all debts while `owner` has calls that Redis may still charge and then refund. A debt only fills a counter to
+   * the brim, so a refund that came after it would leave room that has been spent.
+   * @param duration 0 ends the hold
+   */
+  holdDebts(owner: string, duration: number): void;
   /** Clears debts that Redis has confirmed. */
   settle(debts: Debt[]): void;
   reset(reset: Reset): void;
@@ -57,6 +64,7 @@ export class LocalStandby implements Standby {
   /** Each reset is applied once, though every worker reports it, and a new worker reports all of the last day's. */
   private readonly heardResets = new Recent(DAY);
   private readonly startedAt: number;
+  private readonly heldUntil = new Map<string, number>();
 
   constructor(
     private readonly store: MemoryStore,
@@ -81,7 +89,12 @@ export class LocalStandby implements Standby {
   }
 
   debts(most: number): Debt[] {
-    return this.ledger.next(most);
+    for (const [owner, until] of this.heldUntil) if (until <= this.clock.now()) this.heldUntil.delete(owner);
+    return this.heldUntil.size > 0 ? [] : this.ledger.next(most);
+  }
+
+  holdDebts(owner: string, duration: number): void {
+    this.heldUntil.set(owner, this.clock.now() + duration);
   }
 
   settle(debts: Debt[]): void {

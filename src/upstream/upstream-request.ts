@@ -1,57 +1,18 @@
-import type { Duplex, Readable } from 'node:stream';
+import type { Duplex } from 'node:stream';
 import type { RawHeaders } from '../http/headers.js';
 import { PROBLEMS, type ProblemCode } from '../http/problems.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
 import { messageOf } from '../util/errors.js';
-import { guard, type Guarded } from '../util/guard.js';
-import type { Clock } from '../util/time/clock.js';
+import { guard } from '../util/guard.js';
 import { formatDuration } from '../util/units.js';
-import type { Permit, PermitWaiter } from './permit.js';
+import type { PermitWaiter } from './permit.js';
 import { isIdempotent, Retries } from './retries.js';
 import { pathForUpstream } from './rewrite.js';
-import { signsInConnection, type BoundConnections, type ClientSession } from './targets/bound-connections.js';
-import type { Pool } from './targets/pool.js';
+import { signsInConnection } from './targets/bound-connections.js';
 import type { Target } from './targets/target.js';
 import { MalformedReply, type Connection, type Receiver } from './transport/connection.js';
 import { ConnectTimeout, isOwnShortage } from './transport/dialer.js';
-import type { Purpose } from './transport/transport.js';
+import type { ReplyListener, UpstreamOptions } from './upstream-options.js';
 import { UpstreamReply } from './upstream-reply.js';
-
-/** A request's body, as the client's side offers it. */
-export interface BodySource {
-  /** Whether it is all in memory, and so can be sent more than once. */
-  readonly isWhole: boolean;
-  /** Whether the upstream has been given all that the client has sent so far, with more to come. */
-  readonly awaitsClient: boolean;
-  /** Whether the client has yet to send some of it. */
-  readonly isIncomplete: boolean;
-  open(): Buffer | Readable;
-  release(): void;
-}
-
-/** Where the reply goes. After `failed` or `ended`, or once the client has left, it hears nothing more. */
-export interface ReplyListener extends Guarded {
-  head(reply: UpstreamReply, target: Target): void;
-  /** In place of `head`. Returns the client's end of the WebSocket. */
-  upgraded(reply: UpstreamReply, target: Target): Duplex | undefined;
-  /** Returning false pauses the reply until `resume`. */
-  data(chunk: Buffer): boolean;
-  ended(trailers: RawHeaders): void;
-  failed(code: ProblemCode, cause: string): void;
-}
-
-export interface UpstreamOptions {
-  routed: RoutedRequest;
-  permit: Permit;
-  pool: Pool;
-  purpose: Purpose;
-  /** The first is Host, whose value is filled in for each target. */
-  headers: RawHeaders;
-  body: BodySource | undefined;
-  session: ClientSession;
-  bound: BoundConnections;
-  clock: Clock;
-}
 
 /** One try, on one connection. */
 interface Attempt {
@@ -221,6 +182,14 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     return target && this.listener.upgraded(reply, target);
   }
 
+  /** While a tunnel is blocked, either end could leave unseen, so that may last only as long as `timeout.read`. */
+  tunnelBlocked(isBlocked: boolean): void {
+    if (this.state.phase !== 'receiving') return;
+    const { deadline } = this.state.attempt.connection;
+    if (isBlocked) deadline.set(this.options.clock.now() + this.options.routed.route.timeout.read);
+    else deadline.suspend();
+  }
+
   /** Takes note of a reply's head. Returns its target if the reply is to be passed on. */
   private accept(reply: UpstreamReply): Target | undefined {
     const { state } = this;
@@ -294,7 +263,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     if (state.phase === 'abandoned' || state.phase === 'expired') return this.finish();
     if (body?.awaitsClient) return this.progressed();
     if (state.phase !== 'sent')
-      return this.fail('upstream_failed', `no data within ${formatDuration(read)} (timeout.read)`);
+      return this.fail('upstream_failed', `no data moved within ${formatDuration(read)} (timeout.read)`);
 
     const cause = `no reply within ${formatDuration(response)} (timeout.response)`;
     state.attempt.target.health.failed(cause, true);
@@ -332,7 +301,8 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   private expectData({ connection }: Attempt, reply: UpstreamReply): void {
-    if (reply.isStream) return connection.deadline.suspend();
+    // A stream may be silent for ever. But while its upload is unfinished, its client could leave unseen.
+    if (reply.isStream && !this.options.body?.isIncomplete) return connection.deadline.suspend();
     this.progressedAt = this.options.clock.now();
     connection.deadline.set(this.progressedAt + this.options.routed.route.timeout.read);
   }

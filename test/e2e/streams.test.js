@@ -242,3 +242,28 @@ t.test('a reader that pauses loses nothing, from a lenient upstream or through a
     t.ok(await until(() => client.text.endsWith(body)));
   }
 });
+
+t.test('a stream that one end has stopped reading is cut, and frees its slot', async (t) => {
+  const UPGRADED = 'HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n';
+  const plenty = 'a'.repeat(30_000_000);
+  const cases = {
+    "a WebSocket's upstream": [HANDSHAKE, (socket) => socket.pause().write(UPGRADED), plenty],
+    "a WebSocket's client": [HANDSHAKE, (socket) => socket.write(UPGRADED + plenty), ''],
+    "an event stream's upstream": [
+      'POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 99000000\r\n\r\na',
+      (socket) => socket.pause().write('HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n'),
+      plenty,
+    ],
+  };
+  for (const [name, [request, reply, upload]] of Object.entries(cases)) {
+    const protect = { concurrency: 1, hold_streams: true, body_buffer: '64kb' };
+    const weir = await proxyTo(t, (await rawService(t, reply)).url, {
+      upstream: { protect, timeout: { read: '300ms' } },
+    });
+    const { socket } = rawClient(t, weir.port, request);
+    if (request === HANDSHAKE) await once(socket, 'data');
+    socket.pause().write(upload);
+    t.match(await weir.logged(() => true), { error: /timeout.read/ }, name);
+    t.ok(await weir.settles());
+  }
+});

@@ -223,3 +223,18 @@ t.test('a transfer coding that Weir does not know is 502', async (t) => {
   t.equal((await weir.send()).status, 502);
   t.ok(await weir.settles());
 });
+
+t.test('a reply with no length that ends in a reset is cut, and one that ends in a close is whole', async (t) => {
+  const upstream = await rawService(t, (socket, head) => {
+    socket.write(`HTTP/1.1 200 OK\r\n\r\n${'a'.repeat(100_000)}`);
+    if (head.includes('/reset')) socket.resetAndDestroy();
+    else socket.end();
+  });
+  for (const lenient of [false, true]) {
+    const weir = await proxyTo(t, upstream.url, { upstream: { lenient, retries: 0 } });
+    for (let i = 0; i < 5; i++) {
+      t.equal((await weir.send('/close')).text.length, 100_000);
+      t.not((await weir.send('/reset').catch(() => ({}))).status, 200);
+    }
+  }
+});

@@ -24,6 +24,7 @@ export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
     credit: (standIn) => this.channel.tell('credit', this.rowOf(standIn)),
     owe: (charge, used) => this.channel.tell('owe', this.rowOf(charge), used),
     debts: (most) => this.channel.ask('debts', most),
+    holdDebts: (owner, duration) => this.channel.tell('holdDebts', owner, duration),
     settle: (debts) => this.channel.tell('settle', debts),
     reset: (reset) => this.channel.tell('reset', reset),
   };

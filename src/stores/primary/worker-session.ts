@@ -94,6 +94,10 @@ export class WorkerSession {
     return this.primary.standby.debts(most);
   }
 
+  holdDebts(owner: string, duration: number): void {
+    this.primary.standby.holdDebts(owner, duration);
+  }
+
   settle(debts: Debt[]): void {
     this.primary.standby.settle(debts);
   }

@@ -52,6 +52,10 @@ export class RedisBackend implements StateBackend {
     this.coordinator = new RedisCoordinator(link, clock, log);
     this.collector = new DebtCollector(link, own.standby, clock);
     link.on('change', () => link.isUp && void this.collector.collect());
+    link.on('late', (duration) => {
+      own.standby.holdDebts(link.owner, duration);
+      if (duration === 0) void this.collector.collect();
+    });
     link.on('reset', (announcement) => own.standby.reset(JSON.parse(announcement) as Reset));
   }
 

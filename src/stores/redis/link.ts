@@ -24,11 +24,18 @@ const LATENESS = SECOND;
 const HEADROOM = 128 * KB;
 const BEATS_BETWEEN_CHECKS = 5;
 
+interface LinkEvents {
+  change: [];
+  reset: [announcement: string];
+  /** Calls that have timed out may still be charged, and then refunded, for this long. 0 once none may. */
+  late: [duration: number];
+}
+
 /**
  * The connection to Redis, and whether it can be relied on. A frozen Redis looks connected, so every call has its
  * own deadline. After one failure no call is tried until a heartbeat succeeds.
  */
-export class Link extends EventEmitter<{ change: []; reset: [announcement: string] }> {
+export class Link extends EventEmitter<LinkEvents> {
   readonly owner = randomBytes(8).toString('hex');
   readonly keyPrefix: string;
   readonly eviction: EvictionWatch;
@@ -137,7 +144,7 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
       return await this.within(timeout, answer);
     } catch (error) {
       const undone = answer.then(onLate, () => {});
-      if (onLate) this.lateCalls = Promise.race([undone, sleep(LATENESS + timeout, undefined, { ref: false })]);
+      if (onLate) this.awaitLate(undone, LATENESS + timeout);
       if (isCrossSlot(error)) this.isSharded = true;
       else this.failed(error);
       throw error;
@@ -155,6 +162,12 @@ export class Link extends EventEmitter<{ change: []; reset: [announcement: strin
   /** Sends even while the link is down, and ignores failure. It is for refunding what a late call has charged. */
   async tell(send: (deadline: number) => Promise<unknown>): Promise<void> {
     await send(0).catch(() => {});
+  }
+
+  private awaitLate(undone: Promise<unknown>, duration: number): void {
+    const last = (this.lateCalls = Promise.race([undone, sleep(duration, undefined, { ref: false })]));
+    this.emit('late', duration);
+    void last.then(() => this.lateCalls === last && this.emit('late', 0));
   }
 
   private failed(error: unknown): void {

@@ -28,6 +28,8 @@ export interface Receiver extends Guarded {
   head(status: number, reason: string, headers: RawHeaders): void;
   /** In place of `head`, for the 101 that accepts a WebSocket. Returns the client's end of it, if it is still there. */
   upgraded?(headers: RawHeaders): Duplex | undefined;
+  /** One end of the WebSocket has stopped taking what the other sends, or both take it again. */
+  tunnelBlocked?(isBlocked: boolean): void;
   /** Returning false pauses the reply until `resume`. */
   data(chunk: Buffer): boolean;
   ended(trailers: RawHeaders): void;
@@ -46,6 +48,8 @@ export abstract class Connection {
   readonly deadline: Deadline;
   /** Once set, it may be signed in as one client, and must never serve another. */
   isBound = false;
+  /** Whether its input has ended in a reset. A reply with no length must not pass for whole then. */
+  protected wasReset = false;
   private receiver: Receiver | undefined;
   private toleratesWriteErrors = false;
 
@@ -57,6 +61,8 @@ export abstract class Connection {
       this.receiver ? this.tell((receiver) => receiver.timedOut()) : this.close(),
     );
     socket.once('close', () => this.deadline.cancel());
+    // Node may report a reset as an ordinary end. But after a reset, a TCP socket no longer has a peer.
+    socket.once('end', () => (this.wasReset = socket.localPort !== undefined && socket.remotePort === undefined));
   }
 
   /** Whether another request can follow. */

@@ -83,6 +83,9 @@ export class NodeConnection extends Connection {
     this.reply = reply;
     this.tell((receiver) => receiver.head(statusCode, statusMessage, rawHeaders));
     reply.on('data', (chunk: Buffer) => this.deliver(chunk) || reply.pause());
-    reply.on('end', () => this.end(reply.rawTrailers));
+    const endsAtClose = !reply.headers['content-length'] && !reply.headers['transfer-encoding'];
+    reply.on('end', () =>
+      endsAtClose && this.wasReset ? this.fail(new Error('the connection was reset')) : this.end(reply.rawTrailers),
+    );
   }
 }

@@ -74,7 +74,7 @@ export class UndiciConnection extends Connection implements Dispatcher.DispatchH
 
   onComplete(trailers: string[] | null): void {
     // undici takes a reset for the end of a reply that has no length, which would hide the cut.
-    if (this.socket.errored) this.fail(this.socket.errored);
+    if (this.socket.errored || this.wasReset) this.fail(this.socket.errored ?? new Error('the connection was reset'));
     else this.end(trailers?.length ? this.decode(trailers as unknown as Buffer[]) : NO_TRAILERS);
   }
 
@@ -85,6 +85,7 @@ export class UndiciConnection extends Connection implements Dispatcher.DispatchH
     if (this.status === 0 && error.name === 'ResponseContentLengthMismatchError') {
       return this.fail(new MalformedReply("the reply's head is not valid HTTP/1.1"));
     }
+    if (error.message.includes('Invalid EOF state')) return this.fail(new Error('other side closed'));
     this.fail(error.name === 'HTTPParserError' ? new MalformedReply(error.message) : error);
   }
 

@@ -30,7 +30,7 @@ export class WebSocketConnection extends NodeConnection {
       agent: new OpenSocketAgent(this.socket),
       toProxy: true,
     });
-    const end = new TunnelEnd();
+    const end = new TunnelEnd((isBlocked) => this.tell((receiver) => receiver.tunnelBlocked?.(isBlocked)));
     const handshake = Object.assign(new IncomingMessage(this.socket), { method, url: path });
     handshake.headers = { ...grouped(headers), connection: 'Upgrade', upgrade: 'websocket' };
 
