@@ -126,15 +126,31 @@ async function baseline() {
   await race('A small GET, beside another build', contenders, wrk());
 }
 
-/** What each shortcut through the internals of Node and undici gains. */
+const BROWSER_HEADERS = [
+  'Accept-Encoding: gzip, deflate, br, zstd',
+  'Accept-Language: en-GB,en;q=0.9',
+  'Connection: keep-alive',
+  'Cookie: session=0123456789abcdef0123456789abcdef; theme=dark',
+  'Referer: http://127.0.0.1/items',
+  'Sec-Fetch-Dest: empty',
+  'Sec-Fetch-Mode: cors',
+  'Sec-Fetch-Site: same-origin',
+  'sec-ch-ua: "Chromium";v="140", "Not=A?Brand";v="24"',
+  'sec-ch-ua-mobile: ?0',
+  'sec-ch-ua-platform: "Linux"',
+];
+
+/** What each shortcut through the internals of Node and undici gains. SHORTCUT names just one. */
 async function internals() {
-  const contenders = [];
-  for (let copy = 0; copy < 2; copy++) {
-    contenders.push(await weir(service));
-    for (const name of Object.keys(SHORTCUTS))
-      contenders.push(await weir(service, { name: `without ${name}`, build: buildWithout(name) }));
+  for (const name of process.env.SHORTCUT ? [process.env.SHORTCUT] : Object.keys(SHORTCUTS)) {
+    const contenders = [];
+    for (let copy = 0; copy < 3; copy++) {
+      contenders.push(await weir(service), await weir(service, { name: `without ${name}`, build: buildWithout(name) }));
+    }
+    const headers = name === 'req.headers' ? BROWSER_HEADERS : [];
+    const title = `A small GET with ${3 + headers.length} headers`;
+    await race(title, contenders, wrk({ args: headers.flatMap((header) => ['-H', header]) }));
   }
-  await race('A small GET, with each shortcut taken out', contenders, wrk());
 }
 
 const scenarios = {

@@ -14,7 +14,6 @@ export const SHORTCUTS = {
     ['downstream/http1/incoming.js', 'this.bodyLength !== 0 && ', ''],
   ],
   'socket.read': [['upstream/transport/direct-reader.js', 'socket.read = ', 'this.unused = ']],
-  servername: [['upstream/transport/undici-connection.js', ", servername: '-'", '']],
 };
 
 /** Returns the copy's dist/. */

@@ -47,9 +47,8 @@ export class UndiciConnection extends Connection implements Dispatcher.DispatchH
   protected write({ method, path, headers, body }: Outgoing): void {
     this.status = 0;
     this.statusLines.expectReply();
-    // `reset: false` keeps the connection after HEAD. Any `servername` spares undici working one out.
-    const options = { method, path, headers, body, reset: body ? undefined : false, blocking: false, servername: '-' };
-    this.client.dispatch(options, this);
+    // `reset: false` keeps the connection after HEAD.
+    this.client.dispatch({ method, path, headers, body, reset: body ? undefined : false, blocking: false }, this);
   }
 
   onConnect(): void {
