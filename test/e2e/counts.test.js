@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import t from 'tap';
 import { configOf, EACH_KIND, MONTHLY, passing, passingEach, upstream, using } from '../support/counts.js';
 import { needsRedis, startRedis } from '../support/redis.js';
-import { folder, startWeir, weir } from '../support/weir.js';
+import { folder, startWeir } from '../support/weir.js';
 
 t.test('an edit that keeps a limit keeps its counters', async (t) => {
   const other = { path: '/other', limits: MONTHLY };
