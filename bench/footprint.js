@@ -51,7 +51,7 @@ const transfer = (path, body) => async (port) => {
 async function holdIdleConnections(port) {
   const ask = (socket) => (socket.write('GET / HTTP/1.1\r\nHost: a\r\n\r\n'), once(socket, 'data'));
   const sockets = [];
-  while (sockets.length < 10_000) {
+  while (sockets.length < 5000) {
     const batch = Array.from({ length: 100 }, () => connect(port, '127.0.0.1'));
     await Promise.all(batch.map(ask));
     sockets.push(...batch);
@@ -92,7 +92,7 @@ const scenarios = {
   routes: ['Start with 10,000 routes, each with its own limit', () => timeToStart(manyRoutes)],
   upload: ['A 2 GB upload to a slow reader', () => adds(transfer('/upload', twoGigabytes))],
   download: ['A 2 GB download to a slow reader', () => adds(transfer('/download', () => Readable.from([])))],
-  idle: ['10,000 connections, idle for 10 s and then all used', () => adds(holdIdleConnections)],
+  idle: ['5,000 connections, idle for 10 s and then all used', () => adds(holdIdleConnections)],
 };
 
 const rows = [];

@@ -83,6 +83,8 @@ export abstract class Connection {
   /** The receiver hears nothing further. */
   close(): void {
     this.receiver = undefined;
+    // It may have been set again since the socket closed, while the rest of a reply was passed on.
+    this.deadline.cancel();
     this.socket.destroy();
   }
 
