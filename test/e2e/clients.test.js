@@ -158,3 +158,14 @@ t.test('SIGTERM cuts what outlasts shutdown.timeout', async (t) => {
   t.equal(await working.closed, '');
   t.match(await weir.event(/Stopped/), { cut: 1 });
 });
+
+t.test('behind a slow request, a pipeline is left unread rather than held or dropped', async (t) => {
+  const upstream = await heldService(t);
+  const weir = await proxyTo(t, upstream.url);
+  const { socket } = rawClient(t, weir.port, GET.repeat(100));
+  const held = await until(() => weir.metric('buffered_bytes'));
+  for (let i = 0; i < 20; i++) {
+    socket.write(GET.repeat(100));
+    t.equal(await weir.metric('buffered_bytes'), held);
+  }
+});

@@ -3,7 +3,7 @@
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { connect } from 'node:net';
+import { connect, Server } from 'node:net';
 import { setImmediate as turn } from 'node:timers/promises';
 import t from 'tap';
 import { Incoming } from '#weir/downstream/http1/incoming';
@@ -92,4 +92,14 @@ t.test("undici takes a reply straight from the reader, not through the socket's 
     t.same(heard, ['sending', 'head 200', 'data ok', 'ended ', 'released']);
   }
   t.same(pushes(), []);
+});
+
+t.test("net.Server's close stops an HTTP server from accepting, and leaves its connections alone", async (t) => {
+  const { port, server } = await serve(t, (req, res) => res.end('ok'));
+  const client = rawClient(t, port, GET);
+  await client.sees(/ok$/);
+  Server.prototype.close.call(server);
+  client.socket.write(GET);
+  t.ok(await client.sees(/ok.*ok$/s));
+  await t.rejects(once(connect(port, '127.0.0.1'), 'connect'), /ECONNREFUSED/);
 });

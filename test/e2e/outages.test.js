@@ -176,7 +176,7 @@ t.test('a stalled pipe under both logs stops nothing, even when a worker restart
   process.kill(Number.parseInt(execFileSync('pgrep', ['-P', child.pid])), 'SIGKILL');
   await until(async () => /^weir_workers 2.*^weir_worker_restarts_total 1/ms.test(await metrics()));
   t.same(new Set(await flood()), new Set([404]));
-  t.match(await metrics(), /weir_workers 2/);
+  t.ok(await until(async () => /^weir_workers 2/m.test(await metrics())));
   child.kill('SIGTERM');
   t.same(await once(child, 'exit'), [0, null]);
 });
