@@ -87,8 +87,7 @@ t.test('a handshake that the upstream refuses, ignores or breaks', async (t) => 
   const upstream = await rawService(t, (socket) => reply(socket));
   const weir = await proxyTo(t, upstream.url, { upstream: { timeout: { response: '1s' } } });
   const outcome = (behaviour) => ((reply = behaviour), rawClient(t, weir.port, HANDSHAKE).closed);
-  const refusal =
-    'HTTP/1.1 403 Forbidden\r\nTransfer-Encoding: chunked\r\n\r\n(3\r\nnot\r\n4\r\n you|7\r\nnot you)\r\n0\r\n\r\n';
+  const refusal = 'HTTP/1.1 403 Forbidden\r\nTransfer-Encoding: chunked\r\n\r\n3\r\nnot\r\n4\r\n you\r\n0\r\n\r\n';
   t.match(
     await outcome((socket) => socket.write(refusal)),
     /^HTTP\/1.1 403.*chunked\r\n\r\n(3\r\nnot\r\n4\r\n you|7\r\nnot you)\r\n0\r\n\r\n$/s,
