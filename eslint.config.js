@@ -53,6 +53,7 @@ const phasesWithoutCasts = {
   files: [
     'src/engine/request-context.ts',
     'src/engine/permits.ts',
+    'src/engine/gated-permit.ts',
     'src/proxy/exchange.ts',
     'src/upstream/upstream-request.ts',
     'src/protect/capacity/shared-capacity.ts',

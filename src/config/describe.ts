@@ -52,7 +52,7 @@ export function describeProtection(protect: Protection, maxWait: number): string
   }
   if (queue === 0) return `${bounds.join(', and ')}; the rest are refused`;
   const order = fair_by.every(({ source }) => source === 'global') ? 'in order' : `shared ${describeKey(fair_by)}`;
-  return `${bounds.join(', and ')}; up to ${number(queue)} wait at most ${formatDuration(maxWait)}, ${order}`;
+  return `${bounds.join(', and ')}; up to ${number(queue)} wait at most ${formatDuration(maxWait)}, ${order}${protect.waiting_room ? ', with a waiting room' : ''}`;
 }
 
 export function describeMatch({ methods, host, pattern, when }: Route): string {

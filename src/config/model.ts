@@ -29,6 +29,8 @@ export interface Config extends Omit<
   source: string;
   /** Whether it is for the middleware. */
   isEmbedded: boolean;
+  /** Signs the waiting room's cookies. A Registry sets it before the config runs. */
+  secret: string | undefined;
 }
 
 export interface Listener {
@@ -57,9 +59,11 @@ export interface Upstream extends Omit<UpstreamSettings, 'tls' | 'timeout'> {
   id: string;
   tls: ClientTls | undefined;
   timeout: Timeouts;
+  /** From `protect`, with the text of its page if that is not Weir's own. */
+  waiting_room: { page: string | undefined } | undefined;
 }
 
-export interface Route extends Pick<RouteSettings, 'host' | 'methods' | 'when' | 'replace_prefix' | 'priority'> {
+export interface Route extends Pick<RouteSettings, 'host' | 'methods' | 'when' | 'replace_prefix' | 'priority' | 'max_slots'> {
   name: string;
   origin: Step[];
   pattern: { kind: 'path' | 'exact'; path: string } | { kind: 'regex'; regex: RegExp };
@@ -74,6 +78,7 @@ export interface Route extends Pick<RouteSettings, 'host' | 'methods' | 'when' |
   cost: number;
   max_wait: number;
   max_body: number;
+  stream: boolean;
   timeout: Timeouts;
   request_headers: HeaderEdits;
   response_headers: HeaderEdits;

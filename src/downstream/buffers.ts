@@ -1,5 +1,6 @@
 import type { RawHeaders } from '../http/headers.js';
 import { KB } from '../util/units.js';
+import type { Spool } from './spool.js';
 import type { StalledReplies } from './stalled-replies.js';
 
 /** What a Buffer costs beyond its bytes, so that a body sent a byte at a time is charged what it takes. */
@@ -16,6 +17,7 @@ export interface Memory {
   /** For what is otherwise only read more slowly. */
   readonly readAhead: Buffers;
   readonly stalledReplies: StalledReplies;
+  readonly spool: Spool;
 }
 
 /**

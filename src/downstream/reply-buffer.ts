@@ -3,12 +3,14 @@ import { guard, type Guarded } from '../util/guard.js';
 import type { Clock } from '../util/time/clock.js';
 import { sizeOfChunks, type Memory } from './buffers.js';
 import type { Downstream } from './downstream.js';
+import type { SpoolFile } from './spool.js';
 import { StallTimer } from './stall-timer.js';
 
 export interface ReplyBufferOptions {
   client: string;
-  /** How much of the reply it may hold. */
+  /** How much of the reply it may hold in memory, and the bound on the spool, which may be 0. */
   room: number;
+  spoolSize: number;
   stallTimeout: number;
   memory: Memory;
   clock: Clock;
@@ -19,6 +21,9 @@ export interface ReplyBufferOptions {
 export class ReplyBuffer {
   private readonly backlog: Buffer[] = [];
   private backlogBytes = 0;
+  /** What is in the file comes after the backlog. */
+  private file: SpoolFile | undefined;
+  private isReadingFile = false;
   /** The size of the write that the client has yet to take; 0 if it can take more. */
   private blockedOn = 0;
   /** What the upstream is doing; or once it has sent everything, the trailers. */
@@ -35,49 +40,34 @@ export class ReplyBuffer {
     this.block(blockedOn);
   }
 
+  /** Whether it is the client, rather than the disk, that a paused upstream waits for. */
+  get isFull(): boolean {
+    return this.file?.isFull ?? true;
+  }
+
   /** Returns false when the upstream must pause. After the last chunk it never must: it would stop short of the end. */
   write(chunk: Buffer, isLast: boolean): boolean {
-    const { client, room, memory } = this.options;
-    if (this.blockedOn === 0) {
-      this.send(chunk);
-      return true;
-    }
-    this.backlog.push(chunk);
-    this.backlogBytes += chunk.length;
-    const hasMemory = memory.readAhead.hold(client, sizeOfChunks(chunk.length, 1));
-    if ((hasMemory && this.backlogBytes <= room) || isLast) return true;
+    const { client, spoolSize, memory, owner } = this.options;
+    if (this.file?.size || (this.file && this.blockedOn > 0 && !this.file.isFull)) this.file.push(chunk);
+    else if (this.blockedOn > 0) this.hold(chunk);
+    else this.send(chunk);
+    if (!this.file && !isLast && !this.hasRoom(1))
+      this.file = memory.spool.open(client, spoolSize, chunk.length, () => guard(owner, () => this.resumeIfRoom()));
+    if (isLast || this.hasRoom(1)) return true;
     this.upstream = 'paused';
     return false;
   }
 
-  /** From now on a client that crawls is cut, as well as one that stalls. */
-  demandSpeed(): void {
-    this.stallTimer.demandSpeed();
-  }
-
   end(trailers: RawHeaders): void {
     this.upstream = trailers;
-    this.stallTimer.tolerateSlowness();
-    if (this.backlog.length === 0) this.finish(trailers);
+    if (this.isEmpty) this.finish(trailers);
   }
 
-  /** One chunk at a time, so that each drain is a sign of progress. */
   drained(): void {
-    const { client, room, memory, owner } = this.options;
-    this.stallTimer.moved(this.blockedOn);
-    memory.stalledReplies.delete(this);
+    this.stallTimer.suspend();
+    this.options.memory.stalledReplies.delete(this);
     this.blockedOn = 0;
-    for (let chunk; this.blockedOn === 0 && (chunk = this.backlog.shift());) {
-      this.backlogBytes -= chunk.length;
-      memory.readAhead.release(client, sizeOfChunks(chunk.length, 1));
-      this.send(chunk);
-    }
-    if (Array.isArray(this.upstream) && this.backlog.length === 0) return this.finish(this.upstream);
-    if (this.upstream !== 'paused' || this.backlogBytes > room / 2) return;
-    // While the memory for reading ahead is full, resume only once the backlog is empty.
-    if (this.backlog.length > 0 && memory.readAhead.isFullFor(client)) return;
-    this.upstream = 'sending';
-    owner.resumeUpstream();
+    this.sendBacklog();
   }
 
   cut(): void {
@@ -87,11 +77,63 @@ export class ReplyBuffer {
 
   release(): void {
     const { client, memory } = this.options;
-    this.stallTimer.stop();
+    this.stallTimer.cancel();
+    this.file?.close();
     memory.stalledReplies.delete(this);
     memory.readAhead.release(client, sizeOfChunks(this.backlogBytes, this.backlog.length));
     this.backlog.length = this.backlogBytes = 0;
     this.upstream = 'finished';
+  }
+
+  private get isEmpty(): boolean {
+    return this.backlog.length === 0 && !this.file?.size && !this.isReadingFile;
+  }
+
+  /** @param part of the room in memory that may be in use */
+  private hasRoom(part: number): boolean {
+    const { client, room, memory } = this.options;
+    const { file } = this;
+    if (file && !file.isFull) return !file.isBehind;
+    return this.isEmpty || (!file?.size && this.backlogBytes <= room * part && !memory.readAhead.isFullFor(client));
+  }
+
+  private hold(chunk: Buffer): void {
+    const { client, memory } = this.options;
+    this.backlog.push(chunk);
+    this.backlogBytes += chunk.length;
+    memory.readAhead.hold(client, sizeOfChunks(chunk.length, 1));
+  }
+
+  /** One chunk at a time, so that each drain is a sign of progress. */
+  private sendBacklog(): void {
+    const { client, memory } = this.options;
+    for (let chunk; this.blockedOn === 0 && (chunk = this.backlog.shift());) {
+      this.backlogBytes -= chunk.length;
+      memory.readAhead.release(client, sizeOfChunks(chunk.length, 1));
+      this.send(chunk);
+    }
+    if (this.file?.size && this.backlog.length === 0 && !this.isReadingFile) this.readFrom(this.file);
+    if (Array.isArray(this.upstream) && this.isEmpty) this.finish(this.upstream);
+    else this.resumeIfRoom();
+  }
+
+  private readFrom(file: SpoolFile): void {
+    this.isReadingFile = true;
+    file
+      .shift()
+      .then((chunk) => {
+        this.isReadingFile = false;
+        if (this.upstream === 'finished') return;
+        this.hold(chunk);
+        this.sendBacklog();
+      })
+      .catch((error) => this.options.owner.crash(error));
+  }
+
+  private resumeIfRoom(): void {
+    if (this.upstream !== 'paused' || !this.hasRoom(1 / 2)) return;
+    this.upstream = 'sending';
+    this.options.owner.resumeUpstream();
   }
 
   private send(chunk: Buffer): void {

@@ -6,6 +6,7 @@ import type { Clock } from '../util/time/clock.js';
 import { KB, MB } from '../util/units.js';
 import { sizeOfChunks, type Memory } from './buffers.js';
 import type { BodySink, DownstreamBody } from './downstream.js';
+import type { SpoolFile } from './spool.js';
 import { StallTimer } from './stall-timer.js';
 
 /** A body known to be this small is always read whole: it then leaves in one write, and can be retried. */
@@ -20,8 +21,8 @@ export interface RequestBodyOptions {
   client: string;
   maxSize: number;
   stallTimeout: number;
-  /** Whether streaming it holds a slot, so that it must not crawl. */
-  holdsSlot: boolean;
+  /** The bound on the spool, or 0 if what does not fit in memory is to be streamed. */
+  spoolSize: number;
   memory: Memory;
   clock: Clock;
   owner: Guarded & { reject(code: ProblemCode): void };
@@ -29,16 +30,19 @@ export interface RequestBodyOptions {
 
 /**
  * - `gathering`: the request waits for it.
+ * - `spooling`: the same, and it has outgrown memory.
  * - `reading ahead`: the request has gone on to wait for its upstream, with more of the body to come.
  * - `held`: no more is read for now.
  * - `whole`: all of it is in memory.
  */
-type State = 'gathering' | 'reading ahead' | 'held' | 'whole' | 'streaming' | 'released';
+type State = 'gathering' | 'spooling' | 'reading ahead' | 'held' | 'whole' | 'streaming' | 'released';
 
-/** A request's body: read into memory as far as the engine asks, and streamed from there on. */
+/** A request's body: read into memory as far as the engine asks, then onto disk if it may, and streamed from there on. */
 export class RequestBody implements BodySource, BodySink {
   isIncomplete = true;
   private state: State = 'gathering';
+  /** What is in the file comes before the chunks. */
+  private file: SpoolFile | undefined;
   private chunks: Buffer[] = [];
   private received = 0;
   /** What the chunks take of the memory for bodies, and of that for reading ahead. */
@@ -48,7 +52,7 @@ export class RequestBody implements BodySource, BodySink {
   private stream: Readable | undefined;
   private stallTimer: StallTimer | undefined;
 
-  /** @param done is called when the whole body is in memory, or more than `bytes` of it is */
+  /** @param done is called when the whole body has been read, or more than `bytes` of it and no more can be kept */
   constructor(
     private readonly source: DownstreamBody,
     private readonly options: RequestBodyOptions,
@@ -63,7 +67,7 @@ export class RequestBody implements BodySource, BodySink {
   }
 
   get awaitsClient(): boolean {
-    return this.state === 'streaming' && this.isIncomplete && this.stream?.readableLength === 0;
+    return this.state === 'streaming' && this.isIncomplete && !this.file?.size && this.stream?.readableLength === 0;
   }
 
   start(): void {
@@ -94,7 +98,8 @@ export class RequestBody implements BodySource, BodySink {
   release(): void {
     if (this.state === 'released') return;
     this.state = 'released';
-    this.stallTimer?.stop();
+    this.stallTimer?.cancel();
+    this.file?.close();
     this.freeChunks();
     this.source.resume();
   }
@@ -103,9 +108,10 @@ export class RequestBody implements BodySource, BodySink {
     const { client, maxSize, memory, owner } = this.options;
     if (this.state === 'released') return;
     this.received += chunk.length;
-    this.stallTimer?.moved(chunk.length);
+    this.stallTimer?.suspend();
     if (this.received > maxSize) return owner.reject('body_too_large');
     if (this.state === 'streaming') return this.stream?.push(chunk) ? this.awaitClient() : this.source.pause();
+    if (this.state === 'spooling' && this.file) return this.spool(this.file, [chunk]);
 
     const size = sizeOfChunks(chunk.length, 1);
     this.chunks.push(chunk);
@@ -117,17 +123,40 @@ export class RequestBody implements BodySource, BodySink {
     this.heldBytes += size;
     if (!memory.requests.hold(client, size)) owner.reject('buffers_full');
     else if (this.received <= this.wanted) this.stallTimer?.wait();
-    else this.stopGathering();
+    else this.startSpooling();
   }
 
   ended(): void {
     this.isIncomplete = false;
-    this.stallTimer?.stop();
+    this.stallTimer?.cancel();
     if (this.state === 'streaming') this.stream?.push(null);
+    if (this.state === 'spooling') {
+      this.state = 'held';
+      return this.done(true);
+    }
     if (this.state !== 'gathering') return;
     if (this.chunks.length > 1) this.chunks = [Buffer.concat(this.chunks)];
     this.state = 'whole';
     this.done(true);
+  }
+
+  private startSpooling(): void {
+    const { client, spoolSize, memory, owner } = this.options;
+    const { chunks, source } = this;
+    const written = (): void => guard(owner, () => this.state === 'spooling' && this.file && this.spool(this.file, []));
+    this.file = memory.spool.open(client, spoolSize, source.length ?? this.received, written);
+    if (!this.file) return this.stopGathering();
+    this.state = 'spooling';
+    this.freeChunks();
+    this.spool(this.file, chunks);
+  }
+
+  private spool(file: SpoolFile, chunks: Buffer[]): void {
+    for (const chunk of chunks) file.push(chunk);
+    if (file.isBehind && !file.isFull) return this.source.pause();
+    this.source.resume();
+    if (file.isFull) this.stopGathering();
+    else this.awaitClient();
   }
 
   private stopGathering(): void {
@@ -137,6 +166,8 @@ export class RequestBody implements BodySource, BodySink {
 
   private pull(): void {
     if (this.state === 'released') return;
+    if (this.file?.size) return this.pullFrom(this.file);
+    this.file?.close();
     this.state = 'streaming';
     if (this.chunks.length > 0) {
       const gathered = Buffer.concat(this.chunks);
@@ -150,10 +181,16 @@ export class RequestBody implements BodySource, BodySink {
     }
   }
 
+  private pullFrom(file: SpoolFile): void {
+    file
+      .shift()
+      .then((chunk) => this.state === 'released' || this.stream?.push(chunk))
+      .catch((error) => this.options.owner.crash(error));
+  }
+
   private awaitClient(): void {
-    const { clock, stallTimeout, holdsSlot, owner } = this.options;
+    const { clock, stallTimeout, owner } = this.options;
     this.stallTimer ??= new StallTimer(clock, stallTimeout, () => guard(owner, () => owner.reject('request_timeout')));
-    if (this.state === 'streaming' && holdsSlot) this.stallTimer.demandSpeed();
     this.stallTimer.wait();
   }
 

@@ -1,9 +1,14 @@
+import { randomUUID } from 'node:crypto';
 import { LocalKeyArchive, type KeyArchive } from '../auth/jwks.js';
 import type { Config, Route, Scope } from '../config/model.js';
 import { MAX_WAITING } from '../config/schema/upstreams.js';
+import { keyOf } from '../keys/keys.js';
 import type { Store } from '../limits/store.js';
 import type { Coordinator } from '../protect/capacity/coordinator.js';
 import type { WaitingCount } from '../protect/gate.js';
+import { wordsOf } from '../protect/learning/words.js';
+import type { Pause } from '../protect/pauses.js';
+import { LANES, type Applicant } from '../protect/queue/ticket.js';
 import { Services } from '../protect/service.js';
 import type { RoutedRequest } from '../routing/routed-request.js';
 import type { Ranked } from '../util/collections/ranked-set.js';
@@ -12,11 +17,13 @@ import { guard } from '../util/guard.js';
 import type { Log } from '../util/log.js';
 import type { Clock } from '../util/time/clock.js';
 import { TimerQueue } from '../util/time/timer-queue.js';
-import { SECOND } from '../util/units.js';
+import { formatDuration, SECOND } from '../util/units.js';
 import { CompiledConfig } from './compiled-config.js';
+import { GatedPermit } from './gated-permit.js';
 import type { Problem } from './local-reply.js';
-import { GatedPermit, OpenPermit } from './permits.js';
+import { OpenPermit } from './permits.js';
 import type { RequestContext, Turn } from './request-context.js';
+import { WaitingRoom } from './waiting-room.js';
 
 /** Waits under 5 ms are the round trip to the coordinator, so they are not logged as delayed. */
 const ROUND_TRIP = 5;
@@ -35,6 +42,8 @@ export class Engine {
   readonly store: Store;
   readonly services: Services;
   compiled: CompiledConfig;
+  /** Undefined if no upstream has had one. */
+  waitingRoom: WaitingRoom | undefined;
   private readonly log: Log;
   private readonly keyArchive: KeyArchive;
   private readonly count: WaitingCount = { waiting: 0 };
@@ -43,6 +52,7 @@ export class Engine {
   /** No request may start after this time. */
   private closesAt = Infinity;
   private crashReportedAt = -Infinity;
+  private pauseReportedAt = -Infinity;
 
   constructor(config: Config, { clock, store, log, keyArchive, coordinatorFor }: EngineOptions) {
     this.clock = clock;
@@ -55,7 +65,7 @@ export class Engine {
       guard(turn.context, () => turn.proceed());
     });
     this.compiled = this.compile(config, undefined);
-    this.services.configure(config.upstreams);
+    this.follow(config);
   }
 
   /** Requests that wait, for limits and upstreams together. */
@@ -66,7 +76,7 @@ export class Engine {
   /** Applies from the next request. */
   configure(config: Config): void {
     this.compiled = this.compile(config, this.compiled);
-    this.services.configure(config.upstreams);
+    this.follow(config);
   }
 
   /** Refuses and refunds every request, waiting or yet to come, that cannot start by `time`. */
@@ -95,18 +105,33 @@ export class Engine {
   }
 
   permitFor(context: RequestContext, routed: RoutedRequest): OpenPermit {
-    const { upstream, priority } = routed.route;
-    const service = this.services.of(upstream);
-    if (!upstream.protect || !service.gate) return new OpenPermit(context, routed, service);
-    const tier = context.compiled.config.tiers.get(routed.request.identity?.tier ?? '');
-    return new GatedPermit(
-      context,
-      routed,
-      service,
-      service.gate,
-      upstream.protect,
-      priority ?? tier?.priority ?? 'normal',
-    );
+    const { request, route } = routed;
+    const { protect, waiting_room } = route.upstream;
+    const service = this.services.of(route.upstream);
+    const visitor = this.waitingRoom?.takeVisitor(request);
+    if (!protect || !service.gate) return new OpenPermit(context, routed, service);
+    const tier = request.identity?.tier && context.compiled.config.tiers.get(request.identity.tier);
+    const applicant: Applicant = {
+      client: keyOf(protect.fair_by, routed),
+      network: request.identity ? '' : request.address.network,
+      visitor: waiting_room && visitor,
+      words: wordsOf(route.name, request.method, request.foldedPath, request.search),
+      lane: LANES[route.priority ?? (tier ? tier.priority : undefined) ?? 'normal'],
+      cost: route.cost,
+      needsSlot: !route.stream || protect.hold_streams,
+    };
+    return new GatedPermit(context, routed, service, service.gate, protect, applicant, this);
+  }
+
+  /** Once a second at most. The request's path is in the access log; it may hold secrets that this log should not. */
+  reportPause({ route }: RoutedRequest, { target, pattern, until }: Pause, status: number): void {
+    const now = this.clock.now();
+    if (now - this.pauseReportedAt < SECOND) return;
+    this.pauseReportedAt = now;
+    const spared = pattern.length === 0 ? 'all requests' : `the kind of request that it refused, on route ${route.name}`;
+    const length = formatDuration(Math.ceil((until - now) / SECOND) * SECOND);
+    const fields = { upstream: route.upstream.name, target, route: route.name };
+    this.log.warn(fields, `${target} keeps answering ${status} with Retry-After, so is paused for ${length} for ${spared}`);
   }
 
   countsAsDelay({ upstream }: Route, waited: number): boolean {
@@ -118,6 +143,14 @@ export class Engine {
     if (this.clock.now() - this.crashReportedAt < SECOND) return;
     this.crashReportedAt = this.clock.now();
     this.log.error({ err: error }, `A request could not be handled: ${messageOf(error)}`);
+  }
+
+  /** A replay or an explanation has no secret, and signs with one of its own. */
+  private follow({ upstreams, routes, secret }: Config): void {
+    this.services.configure(upstreams, routes);
+    if (secret) this.waitingRoom = new WaitingRoom(secret, this.clock);
+    else if (upstreams.some(({ waiting_room }) => waiting_room))
+      this.waitingRoom ??= new WaitingRoom(randomUUID(), this.clock);
   }
 
   private compile(config: Config, former: CompiledConfig | undefined): CompiledConfig {

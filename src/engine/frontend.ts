@@ -17,6 +17,6 @@ export interface Frontend {
 }
 
 export interface BodyReader {
-  /** Calls `done`, at once or later, when the whole body is in memory or more than `bytes` of it is. */
+  /** Calls `done`, at once or later, when the whole body is held, or more than `bytes` of it is and no more can be. */
   read(routed: RoutedRequest, bytes: number, done: (isWhole: boolean) => void): void;
 }

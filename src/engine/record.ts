@@ -1,11 +1,20 @@
 import type { Route } from '../config/model.js';
 import type { ProblemCode } from '../http/problems.js';
+import type { Standing } from '../protect/learning/assessment.js';
+import type { WaitReason } from '../protect/queue/ticket.js';
 import type { Request } from '../routing/request.js';
 import type { Charges } from './limit-resolver.js';
 import type { Problem } from './local-reply.js';
 
 export const DECISIONS = ['forwarded', 'delayed', 'limited', 'shed', 'rejected', 'answered', 'abandoned'] as const;
 export type Decision = (typeof DECISIONS)[number];
+
+/** How a request fared at a protected upstream's queue. */
+export interface Queueing {
+  standing: Standing;
+  /** Undefined if it went at once. */
+  waitedFor: WaitReason | undefined;
+}
 
 /** What the engine did with a request. */
 export interface Outcome {
@@ -19,6 +28,8 @@ export interface Outcome {
   charges: Charges;
   /** The time spent waiting for limits and for the upstream. */
   waited: number;
+  /** Undefined if it reached no queue. */
+  queueing: Queueing | undefined;
 }
 
 /** A finished request. It is logged and counted exactly once. */

@@ -64,6 +64,7 @@ export class RequestContext implements PermitOwner {
   private problem: Problem | undefined;
   private authFailure: AuthFailure | undefined;
   private charges = NO_CHARGES;
+  private permit: OpenPermit | undefined;
 
   constructor(
     private readonly engine: Engine,
@@ -83,7 +84,12 @@ export class RequestContext implements PermitOwner {
     const isDelayed =
       this.decision === 'forwarded' && waited > 0 && routed && this.engine.countsAsDelay(routed.route, waited);
     const decision = isDelayed ? 'delayed' : this.decision;
-    return { request, route: routed?.route, decision, problem, authFailure: this.authFailure?.reason, charges, waited };
+    const [authFailure, queueing] = [this.authFailure?.reason, this.permit?.queueing];
+    return { request, route: routed?.route, decision, problem, authFailure, charges, waited, queueing };
+  }
+
+  get isCountedInProgress(): boolean {
+    return this.charges.some(({ paid, rule }) => paid && rule.kind === 'concurrency');
   }
 
   /** @param problem what the frontend has found wrong with the request, whatever its route */
@@ -162,7 +168,7 @@ export class RequestContext implements PermitOwner {
     const refusal = admitted ? undefined : refusalOf(charges);
     if (refusal) return this.refuse(refusal);
     if (routed.failsAuth) return this.refuse(this.compiled.authenticator.challenge);
-    this.readBody(this.engine.permitFor(this, routed), waitOf(charges));
+    this.readBody((this.permit = this.engine.permitFor(this, routed)), waitOf(charges));
   }
 
   /** Reads the body before queueing, so that a disconnect is noticed and a slow upload holds no slot. */
@@ -174,7 +180,8 @@ export class RequestContext implements PermitOwner {
     const obstacle = wait > 0 ? this.engine.obstacleToTurn(turnAt) : permit.obstacle();
     if (obstacle) return this.refuse(obstacle);
     const reading = (this.state = { phase: 'reading' });
-    body.read(routed, routed.route.upstream.protect?.body_buffer ?? (wait > 0 ? MB : 0), (isWhole) => {
+    const { stream, upstream } = routed.route;
+    body.read(routed, stream ? 0 : (upstream.protect?.body_buffer ?? (wait > 0 ? MB : 0)), (isWhole) => {
       if (this.state === reading) this.delay(permit, turnAt, isWhole);
     });
   }
@@ -229,6 +236,7 @@ export class RequestContext implements PermitOwner {
 
   clientFinished(): void {
     const { state } = this;
+    if (state.phase === 'queued' || state.phase === 'forwarded') state.permit.clientLeft();
     if (state.phase === 'forwarded') this.state = { phase: 'draining', permit: state.permit };
     else if (state.phase === 'replying') this.finish();
     else if (this.withdraw(FINISHED)) this.refund();
@@ -259,11 +267,6 @@ export class RequestContext implements PermitOwner {
     this.state = REPLYING;
     this.decision = 'answered';
     this.frontend.reply(reply);
-  }
-
-  evicted(): void {
-    this.frontend.cancel?.();
-    this.frontend.reset?.("the client's transfers held more than half of the upstream's slots");
   }
 
   /** Each step is tried even if the one before throws, so that nothing stays held. */

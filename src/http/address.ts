@@ -13,8 +13,9 @@ type Parsed = ipaddr.IPv4 | ipaddr.IPv6;
 export class IpAddress {
   /** Null for a host name. */
   private parsedForm: Parsed | null | undefined;
-  private network = '';
-  private networkBits = 0;
+  private prefix = '';
+  private prefixBits = 0;
+  private knownNetwork: string | undefined;
 
   private constructor(readonly text: string) {}
 
@@ -47,15 +48,22 @@ export class IpAddress {
     return ['private', 'loopback', 'uniqueLocal', 'linkLocal', 'carrierGradeNat'].includes(this.parsed?.range() ?? '');
   }
 
+  /** The /16 or, for IPv6, the /32 that it is in: about what one provider has. */
+  get network(): string {
+    const { text } = this;
+    if (text.includes(':')) return (this.knownNetwork ??= text.split(':', 2).join(':') || '::');
+    return (this.knownNetwork ??= text.slice(0, text.indexOf('.', text.indexOf('.') + 1) + 1) || text || '.');
+  }
+
   /** What the address is counted as: itself for IPv4, its network for IPv6, where one client has many addresses. */
   key(ipv6Prefix: number): string {
     if (ipv6Prefix === 128 || !this.text.includes(':')) return this.text;
-    if (this.networkBits !== ipv6Prefix) {
+    if (this.prefixBits !== ipv6Prefix) {
       const network = ipaddr.IPv6.networkAddressFromCIDR(`${this.text}/${ipv6Prefix}`);
-      this.network = `${network.toString()}/${ipv6Prefix}`;
-      this.networkBits = ipv6Prefix;
+      this.prefix = `${network.toString()}/${ipv6Prefix}`;
+      this.prefixBits = ipv6Prefix;
     }
-    return this.network;
+    return this.prefix;
   }
 }
 

@@ -48,6 +48,10 @@ export class HostedRequest implements Frontend {
     const { context, exchange, framework } = this;
     const { request_headers, max_body, timeout, isPersonal } = routed.route;
     this.work = { permit, drainTimeout: 2 * timeout.response };
+    if (routed.request.headers !== exchange.head.headers) {
+      const cookie = routed.request.header('cookie');
+      exchange.editRequestHeaders((name) => name.toLowerCase() === 'cookie', cookie ? ['Cookie', cookie] : []);
+    }
     this.editRequestHeaders(request_headers, headersSetBy(request_headers, routed));
     this.addHeaders([]);
     if (isPersonal) {

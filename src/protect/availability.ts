@@ -1,48 +1,44 @@
-import { MINUTE, SECOND } from '../util/units.js';
+import { opensAt, Pauses, type Objection, type Pause } from './pauses.js';
 
-const STRIKES = 3;
-const LONGEST_PAUSE = 2 * MINUTE;
-
-interface Pause {
-  until: number;
-  probing: boolean;
-}
+type Words = readonly number[];
 
 /**
- * Which of an upstream's targets may be sent a request: those that are neither down nor paused. A target pauses when
- * its replies ask for that. Once the pause has run out, a single request probes it before the rest follow.
+ * Which of an upstream's targets may be sent a request: those that are neither down nor paused. Where a method takes a
+ * request's `words`, leaving them out asks only about pauses of whole targets.
  */
 export class Availability {
   /** Pauses that began here, for other processes to be told of. */
-  unshared: [target: string, until: number][] = [];
+  unshared: [name: string, until: number][] = [];
   /** Called when a target goes down or comes back. */
   onChange: (() => void) | undefined;
   private targets: readonly string[] = [];
   private canPause = false;
   private readonly down = new Set<string>();
-  private readonly strikes = new Map<string, number>();
-  private readonly paused = new Map<string, Pause>();
+  private readonly pauses = new Pauses();
 
   /** @param canPause false if there is no gate to hold requests back, and so nothing to end a pause */
   configure(targets: readonly string[], canPause: boolean): void {
     this.targets = targets;
     this.canPause = canPause;
-    for (const known of [this.down, this.strikes, this.paused]) {
-      for (const target of known.keys()) if (!targets.includes(target)) known.delete(target);
-    }
-    if (!canPause) this.paused.clear();
+    for (const target of this.down) if (!targets.includes(target)) this.down.delete(target);
+    this.pauses.keepOnly(canPause ? targets : []);
+  }
+
+  get hasPauses(): boolean {
+    return this.pauses.byName.size > 0;
   }
 
   isUp(target: string): boolean {
     return this.down.size === 0 || !this.down.has(target);
   }
 
-  isPaused(target: string): boolean {
-    return this.paused.size > 0 && this.paused.has(target);
+  /** Whether it has asked to be spared anything, and that time has not yet run out or is being probed. */
+  isPaused(target: string, now: number): boolean {
+    return [...this.pauses.byName.values()].some((pause) => pause.target === target && opensAt(pause) > now);
   }
 
-  isAvailable(target: string): boolean {
-    return this.isUp(target) && !this.isPaused(target);
+  isAvailable(target: string, words?: Words): boolean {
+    return this.isUp(target) && !(this.hasPauses && this.pauses.covering(target, words));
   }
 
   /** Whether no other target is up. */
@@ -61,66 +57,42 @@ export class Availability {
     this.onChange?.();
   }
 
-  /** When some target can next be sent a request; Infinity while that depends on a probe. */
-  get opensAt(): number {
-    if (this.paused.size === 0) return -Infinity;
-    const times = this.targets
-      .filter((target) => this.isUp(target))
-      .map((target) => {
-        const pause = this.paused.get(target);
-        return pause ? (pause.probing ? Infinity : pause.until) : -Infinity;
-      });
+  /** When some target can next be sent the request; Infinity while that depends on a probe. */
+  opensAt(words?: Words): number {
+    if (!this.hasPauses) return -Infinity;
+    const up = this.targets.filter((target) => this.isUp(target));
     // With every target down, requests go on to be refused at once.
-    return times.length > 0 ? Math.min(...times) : -Infinity;
+    return up.length > 0 ? Math.min(...up.map((target) => opensAt(this.pauses.covering(target, words)))) : -Infinity;
   }
 
-  /** A target whose pause has run out, now marked as being probed. */
-  claimProbe(now: number): string | undefined {
-    if (this.paused.size === 0) return undefined;
-    for (const [target, pause] of this.paused) {
-      if (pause.probing || pause.until > now || !this.isUp(target)) continue;
-      pause.probing = true;
-      return target;
+  nextPauseEnd(now: number): number {
+    let next = Infinity;
+    for (const { until } of this.hasPauses ? this.pauses.byName.values() : []) if (until > now) next = Math.min(next, until);
+    return next;
+  }
+
+  /** A pause of this request's that has run out, now marked as being probed. */
+  claimProbe(words: Words, now: number): Pause | undefined {
+    for (const target of this.hasPauses ? this.targets : []) {
+      const pause = this.pauses.covering(target, words);
+      if (pause && opensAt(pause) <= now && this.isUp(target)) return Object.assign(pause, { isProbing: true });
     }
     return undefined;
   }
 
-  /** The probe ended with no reply from that target, so another request may try. */
-  abandonProbe(target: string): void {
-    const pause = this.paused.get(target);
-    if (pause) pause.probing = false;
+  /** As `Pauses.replied`. */
+  replied(target: string, words: Words, objection: Objection | undefined, isProbe: boolean, now: number): Pause | undefined {
+    if (objection && (!this.canPause || !this.targets.includes(target))) return undefined;
+    const pause = this.pauses.replied(target, words, objection, isProbe, now);
+    if (pause) this.unshared = [...this.unshared.filter(([name]) => name !== pause.name), [pause.name, pause.until]];
+    this.unshared.length = Math.min(this.unshared.length, 100);
+    return pause;
   }
 
-  /**
-   * Takes note of a reply.
-   * @param asksFor how long a pause the reply asks for, if it does
-   */
-  replied(target: string, asksFor: number | undefined, isProbe: boolean, now: number): void {
-    // Replies to requests sent before the pause say nothing new.
-    if (this.isPaused(target) && !isProbe) return;
-    if (asksFor === undefined) {
-      if (this.strikes.size > 0) this.strikes.delete(target);
-      if (isProbe) this.paused.delete(target);
-      return;
-    }
-    const strikes = (this.strikes.get(target) ?? 0) + 1;
-    this.strikes.set(target, strikes);
-    if (strikes < STRIKES && !isProbe) return;
-    const until = now + Math.min(asksFor, LONGEST_PAUSE);
-    this.learn(target, until);
-    this.unshared = [...this.unshared.filter(([other]) => other !== target), [target, until]];
+  /** Takes on a pause that began in another process. */
+  learn(name: string, until: number, now: number): void {
+    if (until <= (this.pauses.byName.get(name)?.until ?? now) + 100) return;
+    this.pauses.start(name, until, now);
+    this.pauses.keepOnly(this.canPause ? this.targets : []);
   }
-
-  /** Starts or lengthens a pause, whether it began here or in another process. */
-  learn(target: string, until: number): void {
-    if (!this.canPause || !this.targets.includes(target)) return;
-    this.paused.set(target, { until: Math.max(until, this.paused.get(target)?.until ?? 0), probing: false });
-  }
-}
-
-/** RFC 9110, section 10.2.3: seconds, or a date. */
-export function parseRetryAfter(value: string | undefined, wall: number): number | undefined {
-  if (value === undefined) return undefined;
-  const delay = /^\d+(\.\d+)?$/.test(value.trim()) ? Number(value) * SECOND : Date.parse(value) - wall;
-  return Number.isNaN(delay) ? undefined : Math.max(0, delay);
 }

@@ -2,24 +2,36 @@ import { MAX_WAITING, type Protection } from '../config/schema/upstreams.js';
 import type { ProblemCode } from '../http/problems.js';
 import type { Clock } from '../util/time/clock.js';
 import { Deadline, INSTANT } from '../util/time/deadline.js';
-import { parseRetryAfter, type Availability } from './availability.js';
+import type { Availability } from './availability.js';
 import { Capacity } from './capacity/capacity.js';
 import type { Coordinator } from './capacity/coordinator.js';
 import { SLACK } from './capacity/pacer.js';
 import { SendPacer } from './capacity/send-pacer.js';
 import { SharedCapacity, type CapacityUser } from './capacity/shared-capacity.js';
 import { Slots } from './capacity/slots.js';
-import { FairQueue, type Backlog, type Demand } from './queue/fair-queue.js';
+import { Dispatcher } from './dispatcher.js';
+import type { Assessment } from './learning/assessment.js';
+import { Assessor, type Figures } from './learning/assessor.js';
+import { parseRetryAfter, type Pause } from './pauses.js';
 import { Notices } from './queue/notices.js';
 import type { Ticket } from './queue/ticket.js';
-import { Transfers } from './queue/transfers.js';
 
 /** However short its `max_wait`, a request waits this long to hear whether a shared upstream is free. */
 const GRACE = 100;
+/** Tickets that wait for room, or are set aside, are looked at again this often. */
+const RECONSIDER_EVERY = 50;
 
 /** The count of waiting requests in the whole process, which is bounded by MAX_WAITING. */
 export interface WaitingCount {
   waiting: number;
+}
+
+/** The head of a reply, as far as a gate cares. */
+export interface Observation {
+  target: string;
+  status: number;
+  retryAfter: string | undefined;
+  isEventStream: boolean;
 }
 
 /**
@@ -29,28 +41,35 @@ export interface WaitingCount {
 export class Gate implements CapacityUser {
   readonly slots = new Slots();
   readonly sendPacer: SendPacer;
-  private readonly queue = new FairQueue();
-  private readonly transfers = new Transfers(() => this.slots.limit);
+  capacity = new Capacity(this.slots);
+  /** Called when this process is left with that many of the slots, and so should keep no more connections. */
+  onLease: ((slots: number) => void) | undefined;
+  private readonly figures: Figures = { slots: Infinity, interval: 0, processes: 1, isFair: true, leavesRoom: false, mostSlow: Infinity };
+  readonly assessor = new Assessor(this.figures);
+  readonly dispatcher: Dispatcher;
   private readonly notices = new Notices();
   private readonly wakeUp: Deadline;
-  private capacity = new Capacity(this.slots);
   private coordinator: Coordinator | undefined;
   private settings: Pick<Protection, 'queue' | 'pause_on'> = { queue: 0, pause_on: [] };
   private closesAt = Infinity;
+  private idleAt = 0;
 
+  /** @param isInner whether its tickets go on to another gate, which then sees to the room for quick work */
   constructor(
     private readonly upstream: string,
     readonly availability: Availability,
     private readonly clock: Clock,
     private readonly count: WaitingCount,
+    private readonly isInner = false,
   ) {
-    this.wakeUp = new Deadline(clock, () => this.settle());
+    this.dispatcher = new Dispatcher(this.assessor, availability, this);
+    this.wakeUp = new Deadline(clock, () => this.reconsider());
     this.sendPacer = new SendPacer(clock, () => this.settle());
-    availability.onChange = () => this.settle();
+    availability.onChange = () => this.reconsider();
   }
 
   get waiting(): number {
-    return this.queue.size + this.transfers.parked;
+    return this.dispatcher.queue.size;
   }
 
   get isBusy(): boolean {
@@ -63,17 +82,17 @@ export class Gate implements CapacityUser {
 
   /** The likely wait of a request that joins behind everyone. */
   get longestWait(): number {
-    return this.waitFor(this.queue.backlog(), this.clock.now());
+    return this.waitFor(this.dispatcher.queue.charge, undefined, this.clock.now());
   }
 
   /**
-   * New figures apply at once; the queue, the slots in use and the pace carry over.
+   * New figures apply at once; the queue, the slots in use, the pace and all that is learnt carry over.
    * @param coordinator through which it shares the upstream with other processes, if it does
    * @param takenSlots as for `takeSlots`
    */
-  configure(settings: Protection, coordinator: Coordinator | undefined, takenSlots: number): void {
+  configure(settings: Protection, coordinator: Coordinator | undefined, takenSlots = 0): void {
     const { slots, upstream, clock } = this;
-    this.settings = settings;
+    const { rate, fair_by } = (this.settings = settings);
     slots.inUse += takenSlots;
     if (coordinator !== this.coordinator) {
       this.capacity.close();
@@ -84,7 +103,10 @@ export class Gate implements CapacityUser {
     }
     this.capacity.configure(settings, clock.now());
     this.sendPacer.configure(settings, clock.now());
-    this.settle();
+    this.figures.interval = rate ? rate.period / rate.count : 0;
+    this.figures.isFair = fair_by.some(({ source }) => source !== 'global');
+    this.figures.leavesRoom = this.figures.isFair && !this.isInner && settings.concurrency !== undefined;
+    this.reconsider();
   }
 
   /** Adds `count` to the slots in use, for requests that have no ticket. A negative count frees them. */
@@ -95,25 +117,16 @@ export class Gate implements CapacityUser {
 
   /** Why a new ticket would be refused now, if it would. */
   obstacleTo(ticket: Ticket, now = this.clock.now()): ProblemCode | undefined {
-    if (this.isFreeFor(ticket, now)) return undefined;
-    const wait = this.waitFor(this.queue.ahead(ticket, now), now);
-    if (wait > ticket.maxWait + INSTANT || (ticket.maxWait === 0 && !this.capacity.isUndecided))
-      return this.lateness(now);
-    if (now + wait > this.closesAt) return 'shutting_down';
-    if (!this.isFull) return undefined;
-    // Parked requests are of a client who has its share already, so they give way before any other.
-    const givesWay = this.transfers.parked > 0 ? this.transfers.blocks(ticket) : this.queue.wouldBeWeakest(ticket, now);
-    return givesWay ? 'queue_full' : undefined;
+    return this.isFreeFor(ticket, now) ? undefined : this.obstacleToWaiting(ticket, now);
   }
 
   /** Grants, queues or refuses a new ticket. */
   enter(ticket: Ticket): void {
     const now = this.clock.now();
     if (this.isFreeFor(ticket, now)) {
-      this.queue.record(ticket, now);
       this.grant(ticket, now, 0);
     } else {
-      const obstacle = this.obstacleTo(ticket, now);
+      const obstacle = this.obstacleToWaiting(ticket, now);
       if (obstacle) this.refuse(ticket, obstacle, now);
       else this.startWaiting(ticket, now);
     }
@@ -129,46 +142,48 @@ export class Gate implements CapacityUser {
     this.settle(now);
   }
 
-  /** Takes note of a reply's head, or with no `status`, of a failure to get one. */
-  observe(ticket: Ticket, target: string, status: number | undefined, retryAfter?: string): void {
-    const now = this.clock.now();
-    const { grantedAt, load, probes } = ticket;
-    const failed = status === undefined || (status >= 502 && status <= 504);
-    if (!ticket.transfer) this.slots.observe({ grantedAt, latency: now - grantedAt, load, failed }, now);
-    if (status === undefined) return;
-    const asksFor = this.settings.pause_on.includes(status)
-      ? parseRetryAfter(retryAfter, this.clock.wall())
-      : undefined;
-    this.availability.replied(target, asksFor, probes === target, now);
-    if (probes === target) ticket.probes = undefined;
-    this.settle(now);
+  /** Its client has gone before any reply. */
+  clientLeft(ticket: Ticket, assessment: Assessment): void {
+    this.assessor.left(ticket, assessment, this.clock.now());
   }
 
-  /** From now on, the client's speed decides how long this ticket holds its slot. */
-  beginDownload(ticket: Ticket): void {
-    if (ticket.state !== 'holding') return;
-    if (!ticket.transfer) this.transfers.begin(ticket);
-    ticket.transfer = 'download';
-    this.settle();
+  /**
+   * Takes note of a reply's head, or of a failure to get one.
+   * @returns the pause that it starts, if it does
+   */
+  observe(ticket: Ticket, reply: Observation | undefined): Pause | undefined {
+    const now = this.clock.now();
+    const { assessment, applicant, probes } = ticket;
+    ticket.isAnswered = true;
+    if (assessment && ticket.state === 'holding') {
+      this.slots.observe(ticket, assessment.kind, reply?.status, this.waiting, this.assessor.room, now);
+      if (reply?.isEventStream && this.assessor.streamStarted(assessment, now)) this.dispatcher.reconsider(now);
+    }
+    if (!reply) return undefined;
+    const { target, status, retryAfter } = reply;
+    const length = this.settings.pause_on.includes(status) ? parseRetryAfter(retryAfter, this.clock.wall()) : undefined;
+    const objection = length === undefined ? undefined : { length, isOverall: status === 429 };
+    const isProbe = probes?.target === target;
+    const pause = this.availability.replied(target, applicant.words, objection, isProbe, now);
+    if (isProbe) this.endProbe(ticket, now);
+    this.settle(now);
+    return pause;
   }
 
   /** Refuses whoever cannot start by `time`, now and from now on. */
   closeAt(time: number): void {
+    const { queue } = this.dispatcher;
     const now = this.clock.now();
     this.closesAt = time;
-    this.shedWhile(() => now + this.waitFor(this.queue.backlog(), now, 1) > time, 'shutting_down', now);
+    const isTooMany = (): boolean => now + this.waitFor(queue.charge * (1 - 1 / queue.size), undefined, now) > time;
+    this.shedWhile(isTooMany, 'shutting_down', now);
     const refuseAll = (): void => {
-      for (const ticket of this.transfers.allParked()) this.refuse(ticket, 'shutting_down', this.clock.now());
       this.shedWhile(() => true, 'shutting_down', this.clock.now());
       this.settle();
     };
     if (time <= now) return refuseAll();
     this.clock.idly(time - now, refuseAll);
     this.settle(now);
-  }
-
-  demand(): Demand | undefined {
-    return this.availability.opensAt <= this.clock.now() + INSTANT ? this.queue.demand() : undefined;
   }
 
   capacityChanged(): void {
@@ -179,11 +194,25 @@ export class Gate implements CapacityUser {
     this.settle(now);
   }
 
+  private reconsider(): void {
+    const now = this.clock.now();
+    this.refreshFigures(now);
+    this.dispatcher.reconsider(now);
+    this.settle(now);
+  }
+
   private settle(now = this.clock.now()): void {
     this.grantWaiting(now);
     this.scheduleWakeUp(now);
     this.capacity.update();
     this.notices.deliver();
+  }
+
+  private refreshFigures(now: number): void {
+    this.figures.slots = this.slots.limit;
+    this.figures.mostSlow = this.slots.mostSlow;
+    this.figures.processes = this.coordinator?.processes ?? 1;
+    this.assessor.review(now);
   }
 
   private get room(): number {
@@ -195,114 +224,137 @@ export class Gate implements CapacityUser {
   }
 
   private get opensAt(): number {
-    return this.sendPacer.isCrowded ? Infinity : Math.max(this.capacity.opensAt, this.availability.opensAt);
+    return this.sendPacer.isCrowded ? Infinity : this.capacity.opensAt;
   }
 
   private isFreeFor(ticket: Ticket, now: number): boolean {
-    return this.queue.size === 0 && this.opensAt <= now + INSTANT && !this.transfers.blocks(ticket);
+    const { dispatcher } = this;
+    this.refreshFigures(now);
+    dispatcher.regroup(this.assessor.assess(ticket, now), now);
+    if (!dispatcher.admits(ticket, now)) return false;
+    if (!ticket.applicant.needsSlot && this.figures.interval === 0) return true;
+    return this.opensAt <= now + INSTANT && (this.waiting === 0 || !dispatcher.next(now));
   }
 
-  /** @param less how many requests to leave out of the backlog */
-  private waitFor({ requests, cost }: Backlog, now: number, less = 0): number {
-    const { opensAt } = this.availability;
+  private obstacleToWaiting(ticket: Ticket, now: number): ProblemCode | undefined {
+    const { queue } = this.dispatcher;
+    const { maxWait, assessment } = ticket;
+    if (this.dispatcher.lacksRoom(ticket)) ticket.waitedFor = 'room';
+    ticket.waitedFor ??= this.isInner ? 'max_slots' : this.slots.inUse < this.slots.limit && this.figures.interval > 0 ? 'rate' : 'slots';
+    // How long requests took before a quiet spell is too little to go by, if one of them would use up the wait.
+    const isUnsure = this.figures.interval === 0 && 2 * (assessment?.expected ?? 0) > maxWait && now - this.idleAt < maxWait;
+    const wait = this.waitFor(isUnsure ? 0 : queue.ahead(ticket), ticket, now);
+    if (wait > maxWait + INSTANT || (maxWait === 0 && !this.capacity.isUndecided)) return this.lateness(ticket, now);
+    if (now + wait > this.closesAt) return 'shutting_down';
+    return this.isFull && queue.wouldBeWeakest(ticket, now) ? 'queue_full' : undefined;
+  }
+
+  private waitFor(chargeAhead: number, ticket: Ticket | undefined, now: number): number {
+    const opensAt = this.availability.opensAt(ticket?.applicant.words);
     const start = opensAt === Infinity ? now : Math.max(now, opensAt);
-    return start - now + this.capacity.waitFor({ requests: requests - less, cost: cost - less }, start);
+    return start - now + this.capacity.waitFor(chargeAhead, start);
   }
 
-  private lateness(now: number): ProblemCode {
+  private lateness({ applicant }: Ticket, now: number): ProblemCode {
     if (now + 1 >= this.closesAt) return 'shutting_down';
-    return this.availability.opensAt > now ? 'upstream_paused' : 'wait_too_long';
+    return this.availability.opensAt(applicant.words) > now ? 'upstream_paused' : 'wait_too_long';
   }
 
   private startWaiting(ticket: Ticket, now: number): void {
-    const weakest = this.isFull && (this.transfers.weakest() ?? this.queue.weakest());
+    const weakest = this.isFull && this.dispatcher.queue.weakest();
     if (weakest) this.refuse(weakest, 'queue_full', now);
     this.count.waiting++;
-    this.enqueue(ticket, now);
-    ticket.queuedAt = now;
-    ticket.expiry = this.clock.after(Math.min(ticket.maxWait, this.closesAt - now), () => this.expire(ticket));
-  }
-
-  private enqueue(ticket: Ticket, now: number): void {
     ticket.state = 'waiting';
-    this.queue.add(ticket, now);
+    ticket.expiry = this.clock.after(Math.min(ticket.maxWait, this.closesAt - now), () => this.expire(ticket));
+    this.dispatcher.add(ticket, now);
+    if (this.dispatcher.isInLongLine(ticket)) this.assessor.pressed(ticket, now);
   }
 
   private expire(ticket: Ticket): void {
     const now = this.clock.now();
     // Its turn may fall at this very moment.
     this.grantWaiting(now);
-    if (ticket.state === 'waiting' || ticket.state === 'parked') {
-      const awaitsAnswer = this.capacity.isUndecided && this.demand() && now < ticket.queuedAt + GRACE;
+    if (ticket.state === 'waiting') {
+      const awaitsAnswer = this.capacity.isUndecided && now < ticket.arrivedAt + GRACE;
       if (awaitsAnswer) ticket.expiry = this.clock.after(1, () => this.expire(ticket));
-      else this.refuse(ticket, this.lateness(now), now);
+      else this.refuse(ticket, this.lateness(ticket, now), now);
     }
     this.settle(now);
   }
 
   private grantWaiting(now: number): void {
-    for (let ticket = this.queue.next(); ticket; ticket = this.queue.next()) {
-      if (this.transfers.blocks(ticket)) {
-        this.queue.remove(ticket);
-        ticket.state = 'parked';
-        this.transfers.park(ticket);
-      } else if (this.opensAt <= now + INSTANT) {
-        this.queue.take(ticket);
-        this.stopWaiting(ticket, now);
-        this.grant(ticket, now, SLACK);
-      } else {
-        const excess = this.slots.inUse >= this.slots.limit && this.transfers.excess(ticket.client);
-        if (!excess) return;
-        this.end(excess, now);
-        this.notices.add(excess, 'evicted');
-      }
+    while (this.waiting > 0 && this.opensAt <= now + INSTANT) {
+      const ticket = this.dispatcher.next(now);
+      if (!ticket) return;
+      this.dispatcher.take(ticket);
+      this.stopWaiting(ticket, now);
+      this.grant(ticket, now, SLACK);
     }
   }
 
   private grant(ticket: Ticket, now: number, slack: number): void {
-    ticket.state = 'holding';
+    const { assessment, applicant } = ticket;
     ticket.grantedAt = now;
-    ticket.load = this.capacity.take(ticket.cost, now, slack);
-    ticket.probes = this.availability.claimProbe(now + INSTANT);
-    if (ticket.transfer) this.transfers.begin(ticket);
+    ticket.probes = this.availability.claimProbe(applicant.words, now + INSTANT);
     this.notices.add(ticket, 'granted');
+    ticket.state = applicant.needsSlot || this.figures.interval > 0 ? 'holding' : 'passing';
+    if (ticket.state === 'passing' || !assessment) return;
+    if (this.slots.inUse === 0) this.idleAt = now;
+    ticket.load = this.capacity.take(applicant.cost, this.isShared && this.dispatcher.yields(ticket), now, slack);
+    this.assessor.granted(ticket, assessment, now);
   }
 
   private refuse(ticket: Ticket, code: ProblemCode, now: number): void {
     this.end(ticket, now);
-    this.notices.add(ticket, { code, retryIn: this.waitFor(this.queue.backlog(), now) });
+    this.assessor.pressed(ticket, now);
+    this.notices.add(ticket, { code, retryIn: this.retryInFor(ticket, now) });
+  }
+
+  /** When its client should try again: once those who stand as it does have been served. */
+  retryInFor(ticket: Ticket, now = this.clock.now()): number {
+    return this.waitFor(this.dispatcher.queue.chargeLike(ticket), ticket, now);
   }
 
   private shedWhile(isTooMany: () => boolean, code: ProblemCode, now: number): void {
-    for (let ticket = this.queue.weakest(); ticket && isTooMany(); ticket = this.queue.weakest())
-      this.refuse(ticket, code, now);
+    const { queue } = this.dispatcher;
+    for (let ticket; queue.size > 0 && isTooMany() && (ticket = queue.weakest());) this.refuse(ticket, code, now);
   }
 
   private end(ticket: Ticket, now: number): void {
-    const { state } = ticket;
-    if (state === 'waiting') this.queue.remove(ticket);
-    else if (state === 'parked') this.transfers.unpark(ticket);
-    if (state === 'waiting' || state === 'parked') this.stopWaiting(ticket, now);
+    const { state, assessment } = ticket;
     ticket.state = 'done';
-    if (state !== 'holding') return;
-    this.slots.inUse--;
+    if (state === 'waiting') {
+      this.dispatcher.remove(ticket);
+      this.stopWaiting(ticket, now);
+    }
+    if (ticket.probes) this.endProbe(ticket, now);
+    if (state !== 'holding' || !assessment) return;
+    const duration = now - ticket.grantedAt;
+    this.capacity.free(duration);
     this.sendPacer.leave(ticket);
-    if (ticket.probes) this.availability.abandonProbe(ticket.probes);
-    if (ticket.transfer) for (const parked of this.transfers.end(ticket)) this.enqueue(parked, now);
-    else this.slots.recordHold(now - ticket.grantedAt);
+    this.dispatcher.queue.correct(ticket, this.assessor.chargeFor(duration, ticket.applicant.cost) - ticket.charge, now);
+    if (this.assessor.finished(ticket, assessment, now)) this.dispatcher.reconsider(now);
+  }
+
+  /** Whether or not it got a reply, another request may now try. */
+  private endProbe(ticket: Ticket, now: number): void {
+    if (ticket.probes) ticket.probes.isProbing = false;
+    ticket.probes = undefined;
+    this.dispatcher.reconsider(now);
   }
 
   private stopWaiting(ticket: Ticket, now: number): void {
     this.count.waiting--;
     ticket.expiry?.cancel();
-    ticket.waited = now - ticket.queuedAt;
+    ticket.waited = now - ticket.arrivedAt;
   }
 
   private scheduleWakeUp(now: number): void {
-    if (this.queue.size === 0) return this.wakeUp.cancel();
-    // A shared capacity is asked only once a pause is over.
-    const pauseEndsAt = this.availability.opensAt;
-    const time = pauseEndsAt > now + INSTANT ? pauseEndsAt : this.opensAt;
-    if (time < Infinity) this.wakeUp.set(time);
+    if (this.waiting === 0) return this.wakeUp.cancel();
+    const { opensAt } = this;
+    const isPolled = this.dispatcher.hasPassedOver || opensAt <= now + INSTANT;
+    const pauseEndsAt = this.availability.nextPauseEnd(now);
+    const time = Math.min(opensAt > now + INSTANT ? opensAt : Infinity, pauseEndsAt, isPolled ? now + RECONSIDER_EVERY : Infinity);
+    if (time < this.wakeUp.time) this.wakeUp.set(time);
   }
 }

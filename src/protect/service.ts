@@ -1,8 +1,10 @@
-import type { Scope, Upstream } from '../config/model.js';
+import type { Route, Scope, Upstream } from '../config/model.js';
 import type { Clock } from '../util/time/clock.js';
 import { Availability } from './availability.js';
 import type { Coordinator } from './capacity/coordinator.js';
 import { Gate, type WaitingCount } from './gate.js';
+
+type NewGate = (route: string | undefined, availability: Availability) => Gate;
 
 /** What Weir knows of the service behind an upstream. It outlives reloads, even one that turns `protect` off or on. */
 export class Service {
@@ -11,27 +13,43 @@ export class Service {
    * Made when `protect` is first set. If `protect` is removed, requests already queued drain under the old settings.
    */
   gate: Gate | undefined;
+  /** By route, for those with `max_slots`. Their requests pass that gate first, and then the upstream's. */
+  readonly routeGates = new Map<string, Gate>();
   private isProtected = false;
   /** Requests in progress that started without `protect`. If it is turned on, they count against its slots. */
   private unprotected = 0;
 
-  constructor(private readonly newGate: (availability: Availability) => Gate) {}
+  constructor(private readonly newGate: NewGate) {}
 
-  get isBusy(): boolean {
-    return this.unprotected > 0 || (this.gate?.isBusy ?? false);
+  get gates(): Gate[] {
+    return [...(this.gate ? [this.gate] : []), ...this.routeGates.values()];
   }
 
-  configure({ protect, url }: Upstream, coordinator: Coordinator | undefined): void {
+  get isBusy(): boolean {
+    return this.unprotected > 0 || this.gates.some(({ isBusy }) => isBusy);
+  }
+
+  /** @param capped its routes that have `max_slots` */
+  configure({ protect, url }: Upstream, capped: readonly Route[], coordinator: Coordinator | undefined): void {
     const wasProtected = this.isProtected;
     this.isProtected = protect !== undefined;
     this.availability.configure(
       url.map((target) => target.url),
       this.isProtected,
     );
-    if (protect) this.gate ??= this.newGate(this.availability);
+    if (protect) this.gate ??= this.newGate(undefined, this.availability);
     const takenSlots = (Number(this.isProtected) - Number(wasProtected)) * this.unprotected;
     if (protect) this.gate?.configure(protect, coordinator, takenSlots);
     else this.gate?.takeSlots(takenSlots);
+
+    const wanted = new Set(capped.map(({ name }) => name));
+    for (const [name, gate] of this.routeGates) if (!wanted.has(name) && !gate.isBusy) this.routeGates.delete(name);
+    for (const { name, max_slots } of capped) {
+      if (!protect || !max_slots) continue;
+      const gate = this.routeGates.get(name) ?? this.newGate(name, new Availability());
+      this.routeGates.set(name, gate);
+      gate.configure({ ...protect, rate: undefined, concurrency: { min: max_slots, max: max_slots } }, coordinator);
+    }
   }
 
   countUnprotected(change: 1 | -1): void {
@@ -53,16 +71,19 @@ export class Services {
     private readonly coordinatorFor: ((scope: Scope) => Coordinator | undefined) | undefined,
   ) {}
 
-  configure(upstreams: readonly Upstream[]): void {
+  configure(upstreams: readonly Upstream[], routes: readonly Route[]): void {
     const wanted = new Set(upstreams.map(({ id }) => id));
+    const capped = routes.filter(({ max_slots }) => max_slots);
     for (const [id, service] of this.byId) if (!wanted.has(id) && !service.isBusy) this.byId.delete(id);
     for (const upstream of upstreams) {
       const { id, protect } = upstream;
-      const service =
-        this.byId.get(id) ?? new Service((availability) => new Gate(id, availability, this.clock, this.count));
+      const newGate: NewGate = (route, availability) =>
+        new Gate(route ? `${id} ${route}` : id, availability, this.clock, this.count, route !== undefined);
+      const service = this.byId.get(id) ?? new Service(newGate);
       this.byId.set(id, service);
       this.byUpstream.set(upstream, service);
-      service.configure(upstream, protect && this.coordinatorFor?.(protect.scope));
+      const own = capped.filter((route) => route.upstream === upstream);
+      service.configure(upstream, own, protect && this.coordinatorFor?.(protect.scope));
     }
   }
 
@@ -73,6 +94,6 @@ export class Services {
   }
 
   closeAt(time: number): void {
-    for (const { gate } of this.byId.values()) gate?.closeAt(time);
+    for (const { gates } of this.byId.values()) for (const gate of gates) gate.closeAt(time);
   }
 }

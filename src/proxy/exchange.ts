@@ -60,12 +60,12 @@ export class Exchange implements Frontend, BodyReader, DownstreamListener {
     if (!body) return done(true);
     const { memory, clock } = this.environment;
     const stallTimeout = this.context.compiled.config.clients.body_timeout;
-    const holdsSlot = route.upstream.protect?.concurrency !== undefined;
+    const { protect } = route.upstream;
     const options = {
       client: clientKey(request),
       maxSize: route.max_body,
       stallTimeout,
-      holdsSlot,
+      spoolSize: protect?.concurrency ? protect.spool : 0,
       memory,
       clock,
       owner: this,

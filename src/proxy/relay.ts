@@ -72,10 +72,7 @@ export class Relay implements ReplyListener {
       return true;
     }
     if (buffer.write(chunk, exchange.bytes === this.length)) return true;
-    if (permit.holdsSlot) {
-      buffer.demandSpeed();
-      permit.beginDownload();
-    }
+    if (buffer.isFull) permit.beginDownload();
     return false;
   }
 
@@ -98,7 +95,7 @@ export class Relay implements ReplyListener {
 
   clientStalled(): void {
     this.cancel();
-    this.exchange.reset('the client took its reply too slowly');
+    this.exchange.reset('the client stopped taking its reply');
   }
 
   clientLeft(): void {
@@ -136,11 +133,12 @@ export class Relay implements ReplyListener {
     const { environment, context, downstream } = this.exchange;
     const { memory, clock } = environment;
     const { protect } = this.routed.route.upstream;
-    const room = protect?.concurrency ? protect.body_buffer : READ_AHEAD;
+    const frees = protect?.concurrency && this.permit.holdsSlot && !this.routed.route.stream;
+    const [room, spoolSize] = frees ? [protect.body_buffer, protect.spool] : [READ_AHEAD, 0];
     const stallTimeout = context.compiled.config.clients.body_timeout;
     return new ReplyBuffer(
       downstream,
-      { client: clientKey(this.routed.request), room, stallTimeout, memory, clock, owner: this },
+      { client: clientKey(this.routed.request), room, spoolSize, stallTimeout, memory, clock, owner: this },
       blockedOn,
     );
   }

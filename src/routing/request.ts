@@ -40,7 +40,7 @@ export class Request implements LastHop {
   readonly address: IpAddress;
   /** `address` as it is counted, which for IPv6 is its network. */
   readonly ip: string;
-  readonly headers: RawHeaders;
+  headers: RawHeaders;
   /** The Host that the client asked for, as it spelt it. */
   readonly authority: string | undefined;
   /** The path as the client spelt it, but with dot segments resolved. This is what the upstream gets. */
@@ -121,6 +121,20 @@ export class Request implements LastHop {
 
   header(lowerName: string): string | undefined {
     return firstHeader(this.headers, lowerName);
+  }
+
+  /** Removes a cookie, from a copy of the headers, and returns its last value. */
+  takeCookie(name: string): string | undefined {
+    const lines = allHeaders(this.headers, 'cookie');
+    if (!lines.some((line) => line.includes(name))) return undefined;
+    const value = this.cookies(name).at(-1);
+    if (value === undefined) return undefined;
+    const pairs = lines.join(';').split(';');
+    const rest = pairs.filter((pair) => pair.split('=', 1)[0]!.trim() !== name).join(';');
+    this.headers = [...this.headers];
+    removeHeaders(this.headers, (header) => header === 'cookie');
+    if (rest.trim()) this.headers.push('Cookie', rest.trim());
+    return value;
   }
 
   private believableHeaders(name: string): RawHeaders {

@@ -4,6 +4,7 @@ import { Connections } from '../downstream/connections.js';
 import type { Downstream } from '../downstream/downstream.js';
 import { Listener } from '../downstream/http1/listener.js';
 import type { ServerEnvironment } from '../downstream/server-environment.js';
+import { Spool } from '../downstream/spool.js';
 import { StalledReplies } from '../downstream/stalled-replies.js';
 import { inquire, type Balance, type Inquiry } from '../engine/balances.js';
 import { Engine } from '../engine/engine.js';
@@ -22,7 +23,7 @@ import { Pools, type Pool } from '../upstream/targets/pool.js';
 import { messageOf } from '../util/errors.js';
 import { systemClock } from '../util/time/clock.js';
 import { SECOND } from '../util/units.js';
-import { boundsFor } from './resources.js';
+import { boundsFor, keepFreedMemory } from './resources.js';
 import type { Runner } from './runner.js';
 
 export interface GatewayOptions {
@@ -58,11 +59,13 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     const { clock } = this;
     const { store, keyArchive } = backend;
     const bounds = boundsFor(config);
+    keepFreedMemory();
     this.via = new Via(name);
     this.memory = {
       requests: new Buffers(bounds.buffers),
       readAhead: new Buffers(bounds.buffers),
       stalledReplies: new StalledReplies(bounds.stalledReplies),
+      spool: new Spool(bounds.spoolFiles, clock, log),
     };
     this.bound = new BoundConnections(bounds.boundConnections);
     this.connections = new Connections(bounds, this);
@@ -152,6 +155,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
       connectionProblems: Object.fromEntries(this.connectionProblems),
       waiting: held.reduce((sum, count) => sum + count, this.engine.waiting),
       bufferedBytes: this.memory.requests.used + this.memory.readAhead.used,
+      spooledBytes: this.memory.spool.used,
       droppedLogLines: this.log.sink.dropped + this.droppedByFormerLogs + (this.accessLog?.sink.dropped ?? 0),
     });
   }
@@ -170,21 +174,26 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
   /** Brings the pools and the counters up to the engine's config. */
   private follow(config: Config): void {
     this.pools.configure(config.upstreams, (upstream) => this.engine.services.of(upstream).availability);
+    for (const pool of this.pools.all) {
+      const { gate } = this.engine.services.of(pool.upstream);
+      if (gate) gate.onLease = (slots) => pool.keepAtMost(slots);
+    }
     this.traffic.configure(config);
   }
 
   private stateOf({ upstream, retryBudget, targets, availability }: Pool): UpstreamState {
-    const gate = upstream.protect && this.engine.services.of(upstream).gate;
+    const service = this.engine.services.of(upstream);
+    const gate = upstream.protect && service.gate;
     return {
       retries: retryBudget.retries,
       targets: Object.fromEntries(
         targets.map(({ address: { url }, inProgress }) => [
           url,
-          { up: availability.isUp(url), paused: availability.isPaused(url), inProgress },
+          { up: availability.isUp(url), paused: availability.isPaused(url, this.clock.now()), inProgress },
         ]),
       ),
       queue: gate && {
-        waiting: gate.waiting + gate.sendPacer.size,
+        waiting: service.gates.reduce((sum, { waiting }) => sum + waiting, gate.sendPacer.size),
         likelyWait: gate.waiting > 0 ? gate.longestWait : 0,
         slotsInUse: gate.slots.inUse,
         slots: gate.slots.limit < Infinity ? gate.slots.limit : undefined,

@@ -26,6 +26,7 @@ export interface Bounds extends ConnectionBounds {
   /** Bytes of request heads and bodies. */
   buffers: number;
   stalledReplies: number;
+  spoolFiles: number;
 }
 
 export function boundsFor({ clients, workers }: Pick<Config, 'clients' | 'workers'>): Bounds {
@@ -52,7 +53,17 @@ export function boundsFor({ clients, workers }: Pick<Config, 'clients' | 'worker
     adminConnections,
     buffers: Math.min(MAX_BUFFERS, memory / 8, heap / 4),
     stalledReplies: Math.floor(memory / 4 / STALLED_REPLY_MEMORY),
+    // A spooled body has its upstream connection only briefly, so the file mostly takes that one's descriptor.
+    spoolFiles: Math.ceil(connections / 2),
   };
+}
+
+/**
+ * Large replies' chunks are freed in bulk, and glibc would hand their memory back each time, only to fault it in again.
+ * Once it has seen a block this large freed, it keeps up to twice as much (mallopt(3), M_MMAP_THRESHOLD).
+ */
+export function keepFreedMemory(): void {
+  Buffer.allocUnsafeSlow(24 * MB);
 }
 
 /** Node's one portable way to ask, `process.report`, can block on name lookups. */

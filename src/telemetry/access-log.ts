@@ -29,6 +29,8 @@ export interface AccessEntry {
   limit: string | undefined;
   key: string | undefined;
   dry_run: string[] | undefined;
+  standing: string | undefined;
+  waited_for: string | undefined;
   queued_ms: number;
   target: string | undefined;
   upstream_ms: number | undefined;
@@ -87,7 +89,7 @@ function entryOf({
   upstreamTime,
   resetCause,
 }: RequestRecord): AccessEntry {
-  const { request, route, decision, problem, charges, waited, authFailure } = outcome;
+  const { request, route, decision, problem, charges, waited, authFailure, queueing } = outcome;
   const dryRuns = charges.filter((charge) => effectOf(charge, decision === 'limited') === 'wouldRefuse');
   return {
     level: 'info',
@@ -107,6 +109,8 @@ function entryOf({
     limit: problem?.policies?.[0],
     key: problem?.key,
     dry_run: dryRuns.length > 0 ? dryRuns.map((charge) => charge.limit.name) : undefined,
+    standing: queueing?.standing,
+    waited_for: queueing?.waitedFor,
     queued_ms: round(waited),
     target,
     upstream_ms: upstreamTime && round(upstreamTime),
@@ -123,6 +127,7 @@ function timeOfDay(): string {
 function readable(entry: AccessEntry): string {
   const notes = [
     entry.queued_ms > 0 && `queued ${Math.round(entry.queued_ms)}ms`,
+    entry.waited_for && `${entry.standing}, held by ${entry.waited_for}`,
     entry.limit ? `refused by ${entry.limit}` : entry.code,
     entry.dry_run && `would be refused by ${entry.dry_run.join(', ')}`,
     entry.error,

@@ -8,6 +8,7 @@ const EMPTY: Snapshot = {
   connectionProblems: {},
   waiting: 0,
   bufferedBytes: 0,
+  spooledBytes: 0,
   droppedLogLines: 0,
 };
 

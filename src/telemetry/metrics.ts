@@ -82,6 +82,14 @@ export const FAMILIES: Family[] = [
   distribution('queue_wait_seconds', 'How long forwarded requests waited, by upstream.', ({ traffic }) =>
     by('upstream', traffic.upstreams, ({ wait }) => histogram(wait)),
   ),
+  counter('queue_requests_total', "Requests at an upstream's queue, by standing, waited_for and result.", ({ traffic }) =>
+    by('upstream', traffic.upstreams, ({ queueing }) =>
+      Object.entries(queueing).map(([name, value]) => {
+        const [standing = '', waited_for = '', result = ''] = name.split(' ');
+        return { labels: { standing, waited_for, result }, value };
+      }),
+    ),
+  ),
   gauge('queue_length', 'Requests waiting for a protected upstream.', ({ upstreams }) =>
     by('upstream', upstreams, ({ queue }) => alone(queue?.waiting)),
   ),
@@ -100,7 +108,7 @@ export const FAMILIES: Family[] = [
   gauge('target_up', '1 while a target is healthy.', ({ upstreams }) =>
     by('upstream', upstreams, ({ targets }) => by('target', targets, ({ up }) => alone(up))),
   ),
-  gauge('target_paused', '1 while a target has a pause that it asked for.', ({ upstreams }) =>
+  gauge('target_paused', '1 while a target is paused, for some requests or for all.', ({ upstreams }) =>
     by('upstream', upstreams, ({ targets }) => by('target', targets, ({ paused }) => alone(paused))),
   ),
   gauge('target_requests', 'Requests in progress at a target.', ({ upstreams }) =>
@@ -112,6 +120,7 @@ export const FAMILIES: Family[] = [
   ),
   gauge('waiting_requests', 'Requests waiting, for limits and upstreams together.', ({ waiting }) => alone(waiting)),
   gauge('buffered_bytes', 'Bodies and large heads held in memory.', ({ bufferedBytes }) => alone(bufferedBytes)),
+  gauge('spooled_bytes', 'Large bodies held on disk.', ({ spooledBytes }) => alone(spooledBytes)),
   gauge('redis_up', '1 while limits are shared through Redis.', ({ backend }) => alone(backend.redis?.isUp)),
   gauge('redis_evicts', "1 while Redis's maxmemory-policy would drop counters.", ({ backend }) =>
     alone(backend.redis && backend.redis.evictionPolicy !== undefined),

@@ -24,6 +24,8 @@ export interface UpstreamTraffic {
   wait: Histogram;
   duration: Histogram;
   refusedKeys: Tally;
+  /** By "standing reason result", such as "stranger slots shed". */
+  queueing: Tally;
 }
 
 export interface LimitTraffic {
@@ -76,6 +78,7 @@ export interface Snapshot {
   connectionProblems: Tally;
   waiting: number;
   bufferedBytes: number;
+  spooledBytes: number;
   droppedLogLines: number;
 }
 

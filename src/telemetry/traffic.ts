@@ -4,6 +4,8 @@ import type { Config } from '../config/model.js';
 import { DECISIONS, type RequestRecord } from '../engine/record.js';
 import { clientKey } from '../keys/sources.js';
 import { effectOf } from '../limits/verdicts.js';
+import { STANDINGS } from '../protect/learning/assessment.js';
+import { WAIT_REASONS } from '../protect/queue/ticket.js';
 import { RefusedKeys } from './refused-keys.js';
 import {
   BOUNDS,
@@ -24,17 +26,25 @@ interface RouteCounts {
 }
 
 type Counting<Figures> = Omit<Figures, 'refusedKeys'> & { refusedKeys: RefusedKeys };
+/** `queueing` has a count for each of QUEUEING. */
+type UpstreamCounts = Omit<Counting<UpstreamTraffic>, 'queueing'> & { queueing: number[] };
+
+const REASONS = ['nothing', ...WAIT_REASONS];
+const RESULTS = ['sent', 'refused', 'left'];
+const QUEUEING = STANDINGS.flatMap((standing) =>
+  REASONS.flatMap((reason) => RESULTS.map((result) => `${standing} ${reason} ${result}`)),
+);
 
 /** Counts requests in plain numbers. prom-client would hash and check the labels on every increment. */
 export class TrafficCounter {
   private readonly routes = new Map<string, RouteCounts>();
-  private readonly upstreams = new Map<string, Counting<UpstreamTraffic>>();
+  private readonly upstreams = new Map<string, UpstreamCounts>();
   private readonly limits = new Map<string, Counting<LimitTraffic>>();
 
   constructor(private readonly clock: Clock) {}
 
   count({ outcome, status, duration, upstreamTime }: RequestRecord): void {
-    const { request, route, decision, problem, charges, waited } = outcome;
+    const { request, route, decision, problem, charges, waited, queueing } = outcome;
     const counts = entry(this.routes, route?.name ?? NO_ROUTE, newRoute);
     increment(counts.outcomes, DECISIONS.indexOf(decision) * 1000 + status);
     if (problem) increment(counts.problems, problem.code);
@@ -44,6 +54,11 @@ export class TrafficCounter {
       const upstream = entry(this.upstreams, route.upstream.name, newUpstream);
       observe(upstream.duration, upstreamTime);
       observe(upstream.wait, waited);
+    }
+    if (route && queueing) {
+      const result = decision === 'forwarded' || decision === 'delayed' ? 0 : decision === 'abandoned' ? 2 : 1;
+      const row = STANDINGS.indexOf(queueing.standing) * REASONS.length + REASONS.indexOf(queueing.waitedFor ?? 'nothing');
+      entry(this.upstreams, route.upstream.name, newUpstream).queueing[row * RESULTS.length + result]!++;
     }
     if (route && problem?.isFromQueue) {
       entry(this.upstreams, route.upstream.name, newUpstream).refusedKeys.add(clientKey(request), this.clock.now());
@@ -81,7 +96,8 @@ export class TrafficCounter {
           duration: copy(duration),
         };
       }),
-      upstreams: mapValues(this.upstreams, ({ wait, duration, refusedKeys }) => ({
+      upstreams: mapValues(this.upstreams, ({ wait, duration, refusedKeys, queueing }) => ({
+        queueing: Object.fromEntries(queueing.flatMap((count, i) => (count > 0 ? [[QUEUEING[i]!, count]] : []))),
         wait: copy(wait),
         duration: copy(duration),
         refusedKeys: refusedKeys.tally(now),
@@ -100,7 +116,8 @@ function nameOf(outcome: number): string {
 
 const newHistogram = (): Histogram => ({ counts: BOUNDS.map(() => 0), sum: 0 });
 const newRoute = (): RouteCounts => ({ outcomes: new Map(), problems: new Map(), duration: newHistogram() });
-const newUpstream = (): Counting<UpstreamTraffic> => ({
+const newUpstream = (): UpstreamCounts => ({
+  queueing: QUEUEING.map(() => 0),
   wait: newHistogram(),
   duration: newHistogram(),
   refusedKeys: new RefusedKeys(),

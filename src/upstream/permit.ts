@@ -11,7 +11,9 @@ export interface PermitWaiter {
 export interface Permit {
   /** The paused target that this request must go to, to see whether the pause is over. */
   readonly probeTarget: string | undefined;
-  /** Whether it holds a slot, so that giving up while the upstream works on would let one request too many in. */
+  /** What the request asks for, by which a target may be paused for it alone. */
+  readonly words: readonly number[] | undefined;
+  /** Whether it is counted against a bound, so that giving up while the upstream works on would let one too many in. */
   readonly holdsSlot: boolean;
 
   /** Waits until writing the request would keep to the upstream's pace. */
@@ -21,7 +23,7 @@ export interface Permit {
   /** The request's first bytes are being written. */
   sending(now: number): void;
   /** The head of the reply has come. */
-  replied(target: string, status: number, headers: RawHeaders): void;
+  replied(target: string, status: number, headers: RawHeaders, isStream?: boolean): void;
   /** No reply will come, and the client is told `status` instead. */
   failed(status: number, wasSent: boolean): void;
   /** From now on, the client's speed decides how long the slot is held. */

@@ -34,13 +34,16 @@ export class RetryBudget {
 export class Retries {
   private readonly failedTargets: Target[] = [];
 
-  constructor(private readonly pool: Pool) {}
+  constructor(
+    private readonly pool: Pool,
+    private readonly words: readonly number[] | undefined,
+  ) {}
 
   /** Whether it may be tried again after failing at `target`. If so, that is counted. */
   allow(target: Target, wasSent: boolean): boolean {
     const { pool, failedTargets } = this;
     if (failedTargets.push(target) > pool.upstream.retries) return false;
-    const available = pool.targets.filter(({ address }) => pool.availability.isAvailable(address.url));
+    const available = pool.targets.filter(({ address }) => pool.availability.isAvailable(address.url, this.words));
     // Taking an unsent request to another target adds to nobody's load, so it needs no budget.
     const isFree = !wasSent && available.some((other) => !failedTargets.includes(other));
     if (available.length === 0 || !(isFree || pool.retryBudget.spend())) return false;
@@ -50,6 +53,6 @@ export class Retries {
 
   /** One that it has not failed at, if there is one. */
   pick(): Target | undefined {
-    return this.pool.pick(this.failedTargets) ?? this.pool.pick();
+    return this.pool.pick(this.words, this.failedTargets) ?? this.pool.pick(this.words);
   }
 }

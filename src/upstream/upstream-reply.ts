@@ -19,7 +19,9 @@ const NOTABLE = new HeaderNames([
 export class UpstreamReply implements ReplyHead {
   readonly headers: RawHeaders = [];
   length: number | undefined;
-  private isEventStream = false;
+  isEventStream = false;
+  /** Whether it is made line by line for as long as someone reads, so that closing is how to stop it. */
+  isOpenEnded = false;
   hasLocation = false;
   /** Whether the upstream signs in the connection that this came on. */
   bindsConnection = false;
@@ -30,6 +32,7 @@ export class UpstreamReply implements ReplyHead {
     readonly status: number,
     readonly reason: string,
     received: RawHeaders,
+    private readonly isOnStreamRoute: boolean,
   ) {
     let connection = '';
     let isChunked = false;
@@ -44,6 +47,7 @@ export class UpstreamReply implements ReplyHead {
           break;
         case 'content-type':
           this.isEventStream = startsWithName(value, 'text/event-stream');
+          this.isOpenEnded = this.isEventStream || startsWithName(value, 'application/x-ndjson');
           break;
         case 'location':
         case 'content-location':
@@ -75,8 +79,14 @@ export class UpstreamReply implements ReplyHead {
     }
   }
 
+  /** Whether it may be silent for any length of time. */
   get isStream(): boolean {
-    return this.status === 101 || this.isEventStream;
+    return this.status === 101 || this.isEventStream || this.isOnStreamRoute;
+  }
+
+  /** An event stream that answers a POST is the upstream at work. Any other stream only waits for news. */
+  isSubscriptionFor(method: string): boolean {
+    return this.status === 101 || this.isOnStreamRoute || (this.isEventStream && method === 'GET');
   }
 
   /** Returns whether the body comes in chunks. */

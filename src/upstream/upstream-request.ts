@@ -3,7 +3,7 @@ import type { RawHeaders } from '../http/headers.js';
 import { PROBLEMS, type ProblemCode } from '../http/problems.js';
 import { messageOf } from '../util/errors.js';
 import { guard } from '../util/guard.js';
-import { formatDuration } from '../util/units.js';
+import { formatDuration, MB } from '../util/units.js';
 import type { PermitWaiter } from './permit.js';
 import { isIdempotent, Retries } from './retries.js';
 import { pathForUpstream } from './rewrite.js';
@@ -13,6 +13,9 @@ import { MalformedReply, type Connection, type Receiver } from './transport/conn
 import { ConnectTimeout, isOwnShortage } from './transport/dialer.js';
 import type { ReplyListener, UpstreamOptions } from './upstream-options.js';
 import { UpstreamReply } from './upstream-reply.js';
+
+/** An upstream that has written this much for nobody will notice at its next write that the connection is closed. */
+const MOST_DRAINED = MB;
 
 /** One try, on one connection. */
 interface Attempt {
@@ -56,6 +59,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   private sentAt: number | undefined;
   /** When bytes last moved, either way. */
   private progressedAt = 0;
+  private drained = 0;
 
   constructor(
     private readonly options: UpstreamOptions,
@@ -72,7 +76,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     const binding = bound.take(session, pool, routed.request.address.text);
     if (binding && purpose === 'request') return this.try(binding.target, binding.connection);
     binding?.connection.close();
-    const target = pool.find(permit.probeTarget) ?? pool.pick();
+    const target = pool.find(permit.probeTarget) ?? pool.pick(permit.words);
     if (!target) return this.fail('upstream_down', 'no target is up');
     pool.retryBudget.earn();
     this.try(target, purpose === 'request' ? target.takeIdle() : undefined);
@@ -171,13 +175,13 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   head(status: number, reason: string, headers: RawHeaders): void {
-    const reply = new UpstreamReply(status, reason, headers);
+    const reply = new UpstreamReply(status, reason, headers, this.options.routed.route.stream);
     const target = this.accept(reply);
     if (target) this.listener.head(reply, target);
   }
 
   upgraded(headers: RawHeaders): Duplex | undefined {
-    const reply = new UpstreamReply(101, 'Switching Protocols', headers);
+    const reply = new UpstreamReply(101, 'Switching Protocols', headers, false);
     const target = this.accept(reply);
     return target && this.listener.upgraded(reply, target);
   }
@@ -199,21 +203,25 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     const { permit, routed } = this.options;
     if (reply.bindsConnection) connection.isBound = true;
     target.health.replied(reply.status);
-    if (state.phase !== 'expired') permit.replied(target.address.url, reply.status, reply.headers);
-    if (state.phase !== 'sent') return void (this.isShort(reply) || this.finish());
+    if (state.phase !== 'expired') permit.replied(target.address.url, reply.status, reply.headers, reply.isEventStream);
+    if (state.phase !== 'sent') return void (hasEnd(reply) || this.finish());
 
     this.state = { phase: 'receiving', attempt, reply };
     if (reply.isStream) target.streams++;
     if (reply.unknownCoding)
       return void this.fail('upstream_failed', `unsupported transfer coding "${reply.unknownCoding}"`);
     this.expectData(attempt, reply);
-    if (reply.isStream && !routed.route.upstream.protect?.hold_streams) permit.releaseSlot();
+    if (reply.isSubscriptionFor(routed.request.method) && !routed.route.upstream.protect?.hold_streams)
+      permit.releaseSlot();
     return target;
   }
 
   data(chunk: Buffer): boolean {
     const { state } = this;
-    if (state.phase !== 'receiving' && state.phase !== 'paused') return true;
+    if (state.phase !== 'receiving' && state.phase !== 'paused') {
+      if ((this.drained += chunk.length) > MOST_DRAINED) this.finish();
+      return true;
+    }
     if (this.listener.data(chunk)) {
       if (chunk.length !== state.reply.length && this.state === state) this.expectData(state.attempt, state.reply);
       return true;
@@ -287,7 +295,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   private mayRetry(target: Target, wasSent: boolean): boolean {
-    return (this.retries ??= new Retries(this.options.pool)).allow(target, wasSent);
+    return (this.retries ??= new Retries(this.options.pool, this.options.permit.words)).allow(target, wasSent);
   }
 
   private tryNext(cause: string): void {
@@ -307,18 +315,13 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     connection.deadline.set(this.progressedAt + this.options.routed.route.timeout.read);
   }
 
-  /** Whether a reply that nobody waits for is worth reading to its end. */
-  private isShort({ length = Infinity, isStream }: UpstreamReply): boolean {
-    return !isStream && length <= (this.options.routed.route.upstream.protect?.body_buffer ?? 0);
-  }
-
   /** With nobody waiting, keeps the slot until the upstream finishes, if its reply has a foreseeable end. Otherwise closes. */
   private drainOrFinish(phase: 'abandoned' | 'expired'): void {
     const { state } = this;
     const { permit, body, routed } = this.options;
     this.stopTiming();
-    const hasEnd = 'reply' in state ? this.isShort(state.reply) : state.phase === 'sent' && !body?.isIncomplete;
-    if (!hasEnd || !permit.holdsSlot || !('attempt' in state)) return this.finish();
+    const isAtWork = 'reply' in state ? hasEnd(state.reply) : state.phase === 'sent' && !body?.isIncomplete;
+    if (!isAtWork || !permit.holdsSlot || routed.route.stream || !('attempt' in state)) return this.finish();
     const { connection } = state.attempt;
     this.state = { phase, attempt: state.attempt };
     connection.deadline.set(this.progressedAt + 2 * routed.route.timeout.response);
@@ -361,4 +364,9 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     this.options.body?.release();
     this.options.permit.release(this.wasSent);
   }
+}
+
+/** Whether a reply that nobody waits for is worth reading on. */
+function hasEnd({ isStream, isOpenEnded }: UpstreamReply): boolean {
+  return !isStream && !isOpenEnded;
 }

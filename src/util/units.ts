@@ -89,6 +89,7 @@ export function parseRate(text: string): Rate {
 
 export function parseSize(text: string): number {
   const clean = tidy(text);
+  if (clean === '0') return 0;
   if (BARE_NUMBER.test(clean)) throw new InputError(`${clean} needs a unit, such as ${clean}kb or ${clean}MB`);
   const size = SIZE.exec(clean);
   const bytes = size && Math.floor(Number(size[1]) * KB ** 'bkmg'.indexOf(size[2]![0]!));

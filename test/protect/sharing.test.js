@@ -25,6 +25,9 @@ function fleet(protect, serviceTime, more) {
       return world.isUp;
     },
     watch: (_, listener) => world.listeners.set(owner, listener),
+    announce: (_, news) => {
+      for (const [other, listener] of world.listeners) if (other !== owner) clock.after(ONE_WAY, () => listener(news));
+    },
     allot: (_, claim) =>
       new Promise((resolve) => {
         if (world.dead.has(owner)) return;
@@ -101,7 +104,7 @@ t.test('the pace holds for all together', async (t) => {
 t.test('with no queue or no wait allowed, a free upstream is still used', async (t) => {
   for (const bound of [{ queue: 0 }, { max_wait: '0s' }]) {
     const world = fleet({ concurrency: 3, ...bound }, 100);
-    const requests = [...world.engines[0].sendMany(2), ...world.engines[1].sendMany(3)];
+    const requests = [0, 0, 1, 1, 1].map((engine, n) => world.engines[engine].send({ from: client(n) }));
     await world.run(20);
     t.same([world.sent.length, requests.filter(({ status }) => status === 503).length], [3, 2]);
   }

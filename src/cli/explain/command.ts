@@ -65,6 +65,9 @@ function asText({ route, rivals, client, cost = 1, limits, queue, upstream, answ
       [
         queue?.allows,
         queue && `priority ${queue.priority}, in the share of ${queue.shared_by}`,
+        queue?.standing === 'regular' && 'a regular, as it proves a consumer',
+        queue?.standing === 'stranger' && 'a stranger, until it has been served outside an overload',
+        queue?.route && `this route ${queue.route}`,
         queue?.now &&
           `now: ${queue.now.waiting} waiting for up to ${formatDuration(queue.now.wait_ms)}, ${queue.now.slots_in_use} in progress`,
       ],

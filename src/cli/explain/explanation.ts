@@ -6,10 +6,10 @@ import type { Config } from '../../config/model.js';
 import type { Balance } from '../../engine/balances.js';
 import { Engine } from '../../engine/engine.js';
 import type { CompiledConfig } from '../../engine/compiled-config.js';
-import { GatedPermit } from '../../engine/permits.js';
+import { GatedPermit } from '../../engine/gated-permit.js';
 import { RequestContext } from '../../engine/request-context.js';
 import type { Permit } from '../../upstream/permit.js';
-import { LANES } from '../../protect/queue/fair-queue.js';
+import { LANES } from '../../protect/queue/ticket.js';
 import { clientKey } from '../../keys/sources.js';
 import type { RoutedRequest } from '../../routing/routed-request.js';
 import type { RequestHead } from '../../routing/request.js';
@@ -36,7 +36,7 @@ export interface Explanation {
   cost?: number;
   limits: LimitExplanation[];
   upstream?: { name: string; urls: string[] };
-  queue?: { allows: string; priority: string; shared_by: string; now?: UpstreamView['queue'] };
+  queue?: { allows: string; priority: string; shared_by: string; standing?: string; route?: string; now?: UpstreamView['queue'] };
   /** What Weir would answer in the upstream's place. */
   answer?: { status: number; code?: string; detail: string };
 }
@@ -85,9 +85,18 @@ function wayOf(routed: RoutedRequest, permit: Permit): Pick<Explanation, 'upstre
     (target) => target.url.slice(0, target.url.length - target.basePath.length) + pathForUpstream(routed, target),
   );
   if (!protect || !(permit instanceof GatedPermit)) return { upstream: { name, urls } };
-  const { lane, flow } = permit.ticket;
+  const { lane, client, needsSlot } = permit.applicant;
+  const { max_slots } = routed.route;
+  const notes = [!needsSlot && 'takes no slot', max_slots && `has at most ${max_slots} in progress`].filter(Boolean);
   const allows = describeProtection(protect, routed.route.max_wait);
-  return { upstream: { name, urls }, queue: { allows, priority: Object.keys(LANES)[lane] ?? '', shared_by: flow } };
+  const queue = {
+    allows,
+    priority: Object.keys(LANES)[lane] ?? '',
+    shared_by: client,
+    standing: permit.queueing?.standing,
+    route: notes.join(', and ') || undefined,
+  };
+  return { upstream: { name, urls }, queue };
 }
 
 function limitsOf(routed: RoutedRequest, { limitResolver }: CompiledConfig): LimitExplanation[] {

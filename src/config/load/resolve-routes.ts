@@ -59,7 +59,9 @@ export class RouteResolver {
       cost: settings.cost ?? 1,
       priority: settings.priority,
       max_wait: settings.max_wait ?? upstream.protect?.max_wait ?? 0,
+      max_slots: settings.max_slots,
       max_body: settings.max_body ?? Infinity,
+      stream: settings.stream ?? false,
       timeout: { ...upstream.timeout, ...defaults.timeout, ...own.timeout },
       request_headers: mergeEdits(defaults.request_headers, own.request_headers),
       response_headers: mergeEdits(defaults.response_headers, own.response_headers),
@@ -113,7 +115,7 @@ function* misfits(route: Route, own: RouteSettings): Generator<[setting: string,
   if (route.pattern.kind === 'regex' && route.replace_prefix) {
     yield ['replace_prefix', 'a regex has no prefix to replace; use path or exact'];
   }
-  for (const setting of ['priority', 'max_wait'] as const) {
+  for (const setting of ['priority', 'max_wait', 'max_slots'] as const) {
     if (own[setting] === undefined || route.upstream.protect) continue;
     yield [setting, `has no effect, as upstream ${route.upstream.name} has no protect`];
   }

@@ -20,7 +20,7 @@ import {
   some,
   text,
 } from './parts.js';
-import { parseTarget, timeout } from './upstreams.js';
+import { MAX_SLOTS, parseTarget, timeout } from './upstreams.js';
 
 export const priority = choice('high', 'normal', 'low');
 
@@ -71,9 +71,15 @@ const inheritable = {
     .optional()
     .describe('If `required`, a request that proves no consumer gets 401.'),
   cors: cors.optional().describe('Which web pages may call the route.'),
-  cost: count(1, 1e9).optional().describe('Tokens, turns and share of the queue that a request takes. By default 1.'),
+  cost: count(1, 1e9).optional().describe('Tokens, and turns of `protect.rate`, that a request takes. By default 1.'),
   priority: priority.optional().describe("Its place in the upstream's queue. By default the tier's, else normal."),
   max_wait: duration.optional().describe("In place of the upstream's `protect.max_wait`."),
+  max_slots: count(1, MAX_SLOTS)
+    .optional()
+    .describe("The most of this route's requests that a protected upstream has at once. The rest queue."),
+  stream: flag
+    .optional()
+    .describe('Its requests are long polls or other subscriptions: no slot, no `timeout.read`, no buffering.'),
   timeout: timeout.optional().describe("In place of the upstream's."),
   max_body: size.optional().describe('A larger request body gets 413. By default there is no limit.'),
   request_headers: headerEdits.optional().describe('Headers to set for the upstream; `null` removes one.'),

@@ -50,7 +50,7 @@ export function parseTarget(written: string): TargetAddress {
 
 export const MAX_WAITING = 20_000;
 export const DEFAULT_QUEUE = 1000;
-const MAX_SLOTS = 10_000;
+export const MAX_SLOTS = 10_000;
 
 const fixedOrAuto = scalar({ title: 'number or auto' }, (value) => {
   if (value.trim().toLowerCase() === 'auto') return { min: 1, max: 1000 };
@@ -66,19 +66,32 @@ const bounds = section('under concurrency', {
   .refine(({ min, max }) => min <= max, 'min is above max')
   .meta({ id: 'Concurrency-bounds', description: 'Like `auto`, within these bounds.' });
 
+const waitingRoom = section('under waiting_room', {
+  page: text.describe("An HTML file, in UTF-8, to show in place of Weir's page."),
+}).meta({ id: 'Waiting-room', description: 'Like `true`, with your own page.' });
+
 const protect = section('under protect', {
   rate: rate.optional().describe('Requests are sent evenly, at most this often. Give `rate`, `concurrency` or both.'),
   burst: count(1).optional().describe('How many may be sent at once after a quiet spell. By default 1.'),
   concurrency: z.union([fixedOrAuto, bounds]).optional().describe('The most requests that it works on at once.'),
   queue: count(0, MAX_WAITING).prefault(DEFAULT_QUEUE).describe('How many requests may wait.'),
   max_wait: duration.prefault('10s').describe('The longest that a request waits.'),
-  fair_by: key.prefault('client').describe('Who shares the capacity equally. `global` is first come, first served.'),
+  fair_by: key.prefault('client').describe('Who shares the capacity fairly. `global` is first come, first served.'),
   body_buffer: size
     .refine((bytes) => bytes <= 64 * 2 ** 20, 'must be at most 64MB')
     .prefault('1MB')
     .describe('Bodies up to this size are held in memory, so that a slow client holds no slot.'),
-  pause_on: many(status).prefault([503]).describe('Three such replies in a row with a Retry-After pause the target.'),
-  hold_streams: flag.prefault(false).describe('A WebSocket or event stream keeps its slot until it ends.'),
+  spool: size
+    .prefault('1GB')
+    .describe("Larger bodies go to disk, while this process's take less than this there. `0` turns it off."),
+  pause_on: many(status)
+    .prefault([503])
+    .describe('Three such replies in a row with a Retry-After pause what was asked for.'),
+  hold_streams: flag.prefault(false).describe('A subscription, such as a WebSocket, keeps its slot until it ends.'),
+  waiting_room: z
+    .union([flag, waitingRoom])
+    .prefault(false)
+    .describe('A new visitor who would be refused gets a page that reloads itself, and keeps a place in line.'),
   scope: choice('fleet', 'instance')
     .prefault('fleet')
     .describe('With `redis`, whether the figures are for the fleet or for each instance.'),

@@ -1,5 +1,4 @@
 import type { Protection } from '../../config/schema/upstreams.js';
-import type { Backlog } from '../queue/fair-queue.js';
 import { Pacer } from './pacer.js';
 import type { Slots } from './slots.js';
 
@@ -7,7 +6,7 @@ import type { Slots } from './slots.js';
 export class Capacity {
   protected readonly pacer = new Pacer();
 
-  constructor(protected readonly slots: Slots) {}
+  constructor(readonly slots: Slots) {}
 
   configure(settings: Protection, now: number): void {
     this.slots.configure(settings.concurrency);
@@ -17,6 +16,21 @@ export class Capacity {
   /** When the next request may go; Infinity while that depends on something other than time. */
   get opensAt(): number {
     return this.slots.inUse < this.slots.limit ? this.pacer.readyAt : Infinity;
+  }
+
+  /** Requests in progress at the upstream, as far as this process knows. */
+  get load(): number {
+    return this.slots.inUse;
+  }
+
+  /** The slots within which room is left for quick work. */
+  get roomSlots(): number {
+    return this.slots.limit;
+  }
+
+  /** Whether work that leaves room may start, if it has room. */
+  get mayYield(): boolean {
+    return true;
   }
 
   /** Whether queued requests may be waiting only for the coordinator's answer, rather than for capacity. */
@@ -30,14 +44,19 @@ export class Capacity {
   }
 
   /** Takes a slot and a turn. Returns how many requests are then in progress at the upstream. */
-  take(cost: number, now: number, slack: number): number {
+  take(cost: number, _yields: boolean, now: number, slack: number): number {
     this.pacer.spend(cost, now, slack);
     return ++this.slots.inUse;
   }
 
-  /** The likely wait of a request with `backlog` before it, from `start` on. */
-  waitFor({ requests, cost }: Backlog, start: number): number {
-    return Math.max(this.pacer.waitFor(cost, start), this.slots.waitFor(requests));
+  free(_heldFor: number): void {
+    this.slots.inUse--;
+  }
+
+  /** The likely wait, from `start` on, of a request with these charges before it. It errs low: a refusal rests on it. */
+  waitFor(chargeAhead: number, start: number): number {
+    const { interval } = this.pacer;
+    return interval > 0 ? this.pacer.waitFor(chargeAhead / interval, start) : chargeAhead;
   }
 
   /** Slots have been freed, or the queue has changed. */

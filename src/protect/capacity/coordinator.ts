@@ -1,7 +1,8 @@
 /**
  * Shares one upstream's slots and pace between processes. Each process keeps its own queue, and tells the coordinator
  * what it holds and what it wants; this is the coordinator's arithmetic. allot.lua is its twin. `held` and `wants` are
- * totals rather than changes, so the next call corrects for a lost call or answer.
+ * totals rather than changes, so the next call corrects for a lost call or answer. The coordinator deals out the turns
+ * of the pace. Of slots it only keeps the total: the processes settle who gets them, from each other's reports.
  */
 
 export interface PermitRequest {
@@ -11,9 +12,13 @@ export interface PermitRequest {
   isEstimated: boolean;
   interval: number;
   burst: number;
-  /** Slots in use, and permits in hand. */
+  /** The slots that it keeps, and how many more it takes if they are free. */
   held: number;
-  /** Requests waiting in its highest priority: how many, which priority, from how many clients, the next one's cost. */
+  takes: number;
+  /** For the other processes, and whether to wake them for it. */
+  report: string;
+  wakes: boolean;
+  /** Requests waiting for turns in its highest priority: how many, which priority, their weight, the next one's cost. */
   wants: number;
   lane: number;
   clients: number;
@@ -22,6 +27,12 @@ export interface PermitRequest {
   extraTurns: number;
   /** Pauses that targets have newly asked for, and their lengths. */
   pauses: [target: string, length: number][];
+}
+
+/** Another process. One of release 0.1 has no report, and takes a slot with each turn. */
+export interface Peer extends Pick<PermitRequest, 'owner' | 'held' | 'wants' | 'report'> {
+  /** Of its report. */
+  age: number;
 }
 
 export interface PermitGrant {
@@ -34,15 +45,17 @@ export interface PermitGrant {
   slots: number;
   /** Whether the asking process is the leader, whose estimate of the slots the others follow. */
   leads: boolean;
-  /** Of all processes together. */
-  held: number;
+  /** The slots that it has been given. */
+  given: number;
+  peers: Peer[];
+  /** The weight that waits for turns, in all processes together. */
   clients: number;
   pauses: [target: string, until: number][];
-  /** Other owners who now have permits to collect. */
+  /** Other owners who now have turns to collect, or a report to read. */
   wake: string[];
 }
 
-interface Member extends Pick<PermitRequest, 'owner' | 'held' | 'wants' | 'lane' | 'clients' | 'cost'> {
+interface Member extends Pick<PermitRequest, 'owner' | 'held' | 'report' | 'wants' | 'lane' | 'clients' | 'cost'> {
   seenAt: number;
   /**
    * Stride scheduling: the member with the lowest pass is served next. Each permit raises it, by less for a member with
@@ -81,10 +94,10 @@ export function freshLedger(): Ledger {
 export function allot(ledger: Ledger, request: PermitRequest, now: number): PermitGrant {
   const me = enrol(ledger, request, now);
   settleFigures(ledger, request, now);
-  const wake: string[] = [];
-  let held = ledger.members.reduce((sum, member) => sum + member.held + member.turns.length, 0);
+  const others = ledger.members.filter((member) => member !== me);
+  const wake = request.wakes ? others.map(({ owner }) => owner) : [];
   let askAgainAt = 0;
-  for (let next = neediest(ledger); next && (ledger.slots === 0 || held < ledger.slots); next = neediest(ledger)) {
+  for (let next = neediest(ledger); next; next = neediest(ledger)) {
     const turn = Math.max(now, ledger.paidAt - (request.burst - 1) * request.interval);
     if (turn > now + HORIZON) {
       askAgainAt = turn - HORIZON / 2;
@@ -94,15 +107,16 @@ export function allot(ledger: Ledger, request: PermitRequest, now: number): Perm
     ledger.level = Math.max(ledger.level, next.pass);
     next.pass += next.cost / next.clients;
     next.wants--;
-    if (next.turns.push(turn) === 1 && next !== me) wake.push(next.owner);
-    held++;
+    if (next.turns.push(turn) === 1 && next !== me && !request.wakes) wake.push(next.owner);
   }
   const { turns } = me;
   me.turns = [];
-  me.held += turns.length;
+  const peers = others.map(({ owner, held, wants, report, seenAt }) => ({ owner, held, wants, report, age: now - seenAt }));
+  const given = Math.max(0, Math.min(request.takes, peers.reduce((free, { held }) => free - held, ledger.slots - me.held)));
+  me.held += given;
   const clients = ledger.members.reduce((sum, member) => sum + (member.wants > 0 ? member.clients : 0), 0);
   const { slots, leader, pauses } = ledger;
-  return { now, turns, askAgainAt, slots, leads: leader === request.owner, held, clients, pauses, wake };
+  return { now, turns, askAgainAt, slots, leads: leader === request.owner, given, peers, clients, pauses, wake };
 }
 
 function enrol(ledger: Ledger, request: PermitRequest, now: number): Member {
@@ -112,13 +126,14 @@ function enrol(ledger: Ledger, request: PermitRequest, now: number): Member {
     member.wants = 0;
     member.turns = [];
   }
-  const { owner, held, wants, lane, clients, cost } = request;
+  const { owner, held, report, wants, lane, clients, cost } = request;
   let me = ledger.members.find((member) => member.owner === owner);
-  if (!me) ledger.members.push((me = { owner, held, wants, lane, clients, cost, seenAt: now, pass: 0, turns: [] }));
+  if (!me) ledger.members.push((me = { owner, held, report, wants, lane, clients, cost, seenAt: now, pass: 0, turns: [] }));
   // An idle member catches up with the others' pass, so that it cannot save up a burst.
   const pass = Math.max(me.pass, ledger.level);
   return Object.assign(me, {
     held,
+    report,
     wants: Math.max(0, wants - me.turns.length),
     lane,
     clients,
@@ -131,7 +146,7 @@ function enrol(ledger: Ledger, request: PermitRequest, now: number): Member {
 function settleFigures(ledger: Ledger, request: PermitRequest, now: number): void {
   // Several estimators moving one limit would spoil each other's readings, so only the leader's estimate is used.
   if (!request.isEstimated || ledger.slots === 0 || ledger.leader === request.owner) ledger.slots = request.slots;
-  if (request.held + request.wants > 0 && (ledger.leader === request.owner || now >= ledger.ledUntil)) {
+  if (request.held + request.takes > 0 && (ledger.leader === request.owner || now >= ledger.ledUntil)) {
     ledger.leader = request.owner;
     ledger.ledUntil = now + LEAD_FOR;
   }
@@ -176,6 +191,11 @@ export interface Coordinator {
   readonly processes: number;
   /** Rejects if there is no answer in time. */
   allot(upstream: string, request: PermitRequest): Promise<PermitGrant>;
-  /** Calls `listener` when there are permits to collect, and when `isUp` changes. It replaces any earlier listener. */
-  watch(upstream: string, listener: () => void): void;
+  /** Passes `news` to the other processes' listeners, if it can. */
+  announce(upstream: string, news: string): void;
+  /**
+   * Calls `listener` with others' news, and with none when this process should ask again or `isUp` changes. It replaces
+   * any earlier listener.
+   */
+  watch(upstream: string, listener: (news?: string) => void): void;
 }

@@ -52,14 +52,14 @@ export class SendPacer {
     const since = this.clock.now();
     if (this.pacer.waitFor(this.heldCost, since) > maxWait) return false;
     this.held.set(ticket, { since, send });
-    this.heldCost += ticket.cost;
+    this.heldCost += ticket.applicant.cost;
     this.schedule();
     return true;
   }
 
   leave(ticket: Ticket): void {
     if (this.held.size === 0 || !this.held.delete(ticket)) return;
-    this.heldCost -= ticket.cost;
+    this.heldCost -= ticket.applicant.cost;
     this.schedule();
   }
 
@@ -70,7 +70,7 @@ export class SendPacer {
 
   private release(): void {
     for (const [ticket, { since, send }] of this.held) {
-      if (!this.spend(ticket.cost)) break;
+      if (!this.spend(ticket.applicant.cost)) break;
       this.leave(ticket);
       send(this.clock.now() - since);
     }

@@ -2,32 +2,41 @@ import type { Protection } from '../../config/schema/upstreams.js';
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
 import type { Availability } from '../availability.js';
-import type { Backlog, Demand } from '../queue/fair-queue.js';
+import type { Demand, Dispatcher } from '../dispatcher.js';
+import type { Assessor } from '../learning/assessor.js';
+import { Usage } from '../room.js';
 import { Capacity } from './capacity.js';
 import type { Coordinator, PermitGrant, PermitRequest } from './coordinator.js';
-import { SLACK } from './pacer.js';
+import { LeasedTurns } from './leased-turns.js';
+import { shareRegulars } from './shared-regulars.js';
+import { SlotLease } from './slot-lease.js';
 import type { Slots } from './slots.js';
 
-/** A wake-up can be lost, so a process that waits also asks this often. */
+/** A wake-up can be lost, so a process that waits also asks this often, and sooner until it knows that it must wait. */
 const ASK_EVERY = 100;
+const ASK_SOON = 5;
 /** A process that holds slots but wants no more renews them this often. That also restores them if Redis loses data. */
 const RENEW_EVERY = 500;
 /** After a failure, others may still be using their shares for this long. */
 const RECOVERY = SECOND;
 const MOST_WANTED = 500;
-/** After missing its turns this many times in a row, a process sends late, so that an overloaded one is not starved. */
-const MOST_MISSED_TURNS = 3;
+/** When a request this long ends, other processes that wait for room get the first chance at it. */
+const LONG = 250;
+const HOLD_OFF = 20;
 
 export interface CapacityUser {
   readonly availability: Availability;
-  demand(): Demand | undefined;
+  readonly assessor: Assessor;
+  readonly dispatcher: Dispatcher;
+  onLease: ((slots: number) => void) | undefined;
   /** There may be permits now, or it may be known that there are none. */
   capacityChanged(): void;
 }
 
-/** The last request to the coordinator, and its answer. */
+/** The last request to the coordinator, what waited then, and the answer. */
 interface Round {
   request: PermitRequest;
+  demand: Demand;
   grant: PermitGrant;
 }
 
@@ -40,16 +49,16 @@ type State =
    */
   | { phase: 'current' | 'due' | 'asking' | 'overtaken'; last: Round | undefined };
 
-/** An upstream's capacity, shared with other processes through a coordinator. */
+/** An upstream's capacity, shared with other processes through a coordinator: slots by lease, and the pace by turns. */
 export class SharedCapacity extends Capacity {
   private state: State;
-  /** For each permit in hand, when its request may be sent. */
-  private sendTimes: number[] = [];
-  /** Turns that requests have taken beyond what their permits paid for. */
-  private extraTurns = 0;
-  private missedTurns = 0;
-  /** Our clock minus the coordinator's, estimated from the quickest answer. */
-  private clockOffset = Infinity;
+  private lease: SlotLease;
+  private readonly turns = new LeasedTurns();
+  /** Since when requests have been waiting for more slots than it holds. */
+  private shortSince = Infinity;
+  /** Whether the others should hear of its next report at once. */
+  private hasNews = false;
+  private reservesFrom = -Infinity;
   /** Until this time, just after an outage, a request needs a permit and must also fit this process's equal share. */
   private recoveredAt = -Infinity;
   private timer: Timer | undefined;
@@ -63,8 +72,10 @@ export class SharedCapacity extends Capacity {
     private readonly clock: Clock,
   ) {
     super(slots);
+    this.lease = new SlotLease(coordinator.owner);
     this.state = coordinator.isUp ? { phase: 'current', last: undefined } : { phase: 'alone' };
-    coordinator.watch(upstream, () => this.wake());
+    const hear = shareRegulars(user.assessor.standings, (news) => coordinator.announce(upstream, news), clock);
+    coordinator.watch(upstream, (news) => (news === undefined ? this.wake() : hear(news)));
   }
 
   override configure(settings: Protection, now: number): void {
@@ -75,61 +86,88 @@ export class SharedCapacity extends Capacity {
 
   override get opensAt(): number {
     const now = this.clock.now();
-    const hasShare = this.slots.inUse < Math.max(1, Math.floor(this.slots.limit / this.coordinator.processes));
+    const hasShare = this.slots.inUse < this.equalShare;
     if (!this.isSharing) return hasShare ? this.pacer.readyAt : Infinity;
-    if (this.settings.rate) this.dropMissedTurns(now);
-    const next = this.sendTimes[0] ?? Infinity;
+    const next = this.spareSlots <= 0 ? Infinity : this.settings.rate ? this.turns.nextAt(now) : -Infinity;
     if (now >= this.recoveredAt) return next;
     return hasShare ? Math.max(next, this.pacer.readyAt) : Infinity;
   }
 
+  override get load(): number {
+    return this.isSharing ? this.slots.inUse + this.lease.othersInUse + this.lease.peers.length : this.slots.inUse;
+  }
+
+  override get roomSlots(): number {
+    return this.isSharing ? this.slots.limit : this.equalShare;
+  }
+
+  override get mayYield(): boolean {
+    return !this.isSharing || this.lease.reserved > 0;
+  }
+
   override get isUndecided(): boolean {
-    return this.isSharing && !this.shortage;
+    const { last, lease } = this;
+    if (!this.isSharing) return false;
+    if (!last || this.isShortOfTurns) return !last;
+    if (last.demand.isBlocked && last.demand.requests === 0) return this.state.phase !== 'current';
+    const hasSlotsToCome = lease.shortfall > 0 && !lease.areOthersFull(this.clock.now() - this.shortSince);
+    return this.shortSince === Infinity || hasSlotsToCome;
   }
 
   override get promised(): number {
-    return this.sendTimes.length;
+    return this.turns.size;
   }
 
-  override take(cost: number, now: number, slack: number): number {
-    const { last } = this;
+  override take(cost: number, yields: boolean, now: number, slack: number): number {
+    const { last, lease, slots } = this;
     if (!last || now < this.recoveredAt) this.pacer.spend(cost, now, slack);
-    this.slots.inUse++;
-    if (!last) return this.slots.inUse * this.coordinator.processes;
-    this.sendTimes.shift();
-    this.missedTurns = 0;
-    this.extraTurns += Math.max(0, cost - last.request.cost);
-    return last.grant.held - this.sendTimes.length;
+    lease.used(++slots.inUse);
+    if (!last) return slots.inUse * this.coordinator.processes;
+    if (this.settings.rate) this.turns.spend(cost - last.request.cost);
+    if (yields) lease.reserved--;
+    return slots.inUse + lease.othersInUse;
   }
 
-  override waitFor({ requests, cost }: Backlog, start: number): number {
-    if (!this.isSharing) return super.waitFor({ requests: requests * this.coordinator.processes, cost }, start);
-    const { interval, shortage, slots } = this;
-    const { burst = 1 } = this.settings;
-    if (!shortage) return Math.max((cost + 1 - burst) * interval, slots.waitFor(requests - slots.limit), 0);
-    const { askAgainAt, clients } = shortage.grant;
-    const slowness = Math.max(1, clients / shortage.request.clients);
-    const firstTurn = askAgainAt > 0 ? Math.max(0, askAgainAt + this.clockOffset - start) : 0;
-    return Math.max(firstTurn + cost * interval * slowness, slots.waitFor(requests) * slowness);
+  override free(heldFor: number): void {
+    super.free(heldFor);
+    if (heldFor < LONG || !this.lease.othersAreBlocked) return;
+    this.reservesFrom = this.clock.now() + HOLD_OFF;
+    this.tellOthers();
+  }
+
+  override waitFor(chargeAhead: number, start: number): number {
+    const { last, interval } = this;
+    if (!this.isSharing) return super.waitFor(chargeAhead * this.coordinator.processes, start);
+    if (!last || !this.isShortOfTurns) {
+      const burst = ((this.settings.burst ?? 1) - 1) * interval;
+      return Math.max(0, chargeAhead / this.lease.shareOf(this.slots.limit) - burst);
+    }
+    const { askAgainAt, clients } = last.grant;
+    const firstTurn = askAgainAt > 0 ? Math.max(0, askAgainAt + this.turns.clockOffset - start) : 0;
+    return firstTurn + chargeAhead * Math.max(1, clients / last.request.clients);
   }
 
   override update(): void {
-    const { state, last, shortage } = this;
+    const { state, lease, slots } = this;
     if (!this.isSharing) return;
-    const demand = this.user.demand();
-    // Permits that no request here can use are given up, so that other processes can have them.
-    if (!demand) this.sendTimes = [];
+    this.giveBack();
+    const demand = this.user.dispatcher.demand();
+    if (this.clock.now() < this.reservesFrom) demand.reserves = undefined;
+    // Turns that no request here can use are dropped.
+    if (!demand.next) this.turns.clear();
+    if (demand.requests <= this.spareSlots) this.shortSince = Infinity;
     if (state.phase === 'asking' || state.phase === 'overtaken') return;
-    const wants = Math.max(0, (demand?.requests ?? 0) - this.sendTimes.length);
-    const hasFreed = last && this.slots.inUse + this.sendTimes.length < last.request.held + last.grant.turns.length;
-    const hasNewDemand = shortage ? wants === 0 || demand?.lane !== shortage.request.lane : wants > 0;
-    const hasNews = this.extraTurns > 0 || this.user.availability.unshared.length > 0;
-    if (state.phase === 'due' || hasFreed || hasNewDemand || hasNews) void this.ask(wants, demand);
+    const hasIdleSlot = slots.inUse < lease.slots && demand.requests === 0 && lease.othersAreShort;
+    if (this.wantsMoreSlots(demand)) this.hasNews = true;
+    const isDue = state.phase === 'due' || this.hasNews || hasIdleSlot || this.user.availability.unshared.length > 0;
+    if (isDue || (demand.reserves && lease.reserved === 0) || this.wantsOtherTurns(demand)) void this.ask(demand);
   }
 
   override close(): void {
     this.state = { phase: 'closed' };
     this.timer?.cancel();
+    this.user.assessor.standings.onRegular = undefined;
+    this.user.assessor.room.others = new Usage();
   }
 
   private get isSharing(): boolean {
@@ -140,10 +178,18 @@ export class SharedCapacity extends Capacity {
     return 'last' in this.state ? this.state.last : undefined;
   }
 
-  /** The last round, if it granted fewer permits than were wanted. */
-  private get shortage(): Round | undefined {
+  private get spareSlots(): number {
+    const { slots, lease } = this;
+    return slots.limit === Infinity ? Infinity : Math.min(lease.slots, lease.ceiling) - slots.inUse;
+  }
+
+  private get equalShare(): number {
+    return Math.max(1, Math.floor(this.slots.limit / this.coordinator.processes));
+  }
+
+  private get isShortOfTurns(): boolean {
     const { last } = this;
-    return last && last.grant.turns.length < last.request.wants ? last : undefined;
+    return last !== undefined && last.grant.turns.length < last.request.wants;
   }
 
   private get interval(): number {
@@ -158,12 +204,35 @@ export class SharedCapacity extends Capacity {
     return { ...this.settings, rate: ownRate, burst: Math.max(1, Math.floor(burst / processes)) };
   }
 
-  /** Sending a paced request late would crowd the one that another process sends next. */
-  private dropMissedTurns(now: number): void {
-    const isMissed = (): boolean => (this.sendTimes[0] ?? Infinity) < now - SLACK;
-    if (!isMissed() || this.missedTurns >= MOST_MISSED_TURNS) return;
-    while (isMissed()) this.sendTimes.shift();
-    this.missedTurns++;
+  /** Whether it has newly run short, or has something more urgent waiting and few slots of its own to turn over. */
+  private wantsMoreSlots({ requests, next }: Demand): boolean {
+    const before = this.last?.demand.next;
+    if (!next || requests <= this.spareSlots) return false;
+    if (this.shortSince === Infinity || !before) return true;
+    return next.lane < before.lane || (next.weight > 2 * before.weight && this.lease.slots < this.equalShare);
+  }
+
+  private wantsOtherTurns(demand: Demand): boolean {
+    const wants = this.turnsWanted(demand);
+    if (this.turns.extra > 0) return true;
+    return this.isShortOfTurns ? wants === 0 || demand.next?.lane !== this.last?.request.lane : wants > 0;
+  }
+
+  private turnsWanted({ next }: Demand, slotsToCome = 0): number {
+    const requests = this.settings.rate ? Math.min(next?.requests ?? 0, this.spareSlots + slotsToCome) : 0;
+    return Math.max(0, Math.min(requests - this.turns.size, MOST_WANTED));
+  }
+
+  /** Their connections are closed before the coordinator hears of it, so the upstream never has more than its slots. */
+  private giveBack(): void {
+    if (this.slots.limit === Infinity || !this.lease.shrink(this.slots.inUse)) return;
+    this.user.onLease?.(this.lease.slots);
+    this.tellOthers();
+  }
+
+  private tellOthers(): void {
+    this.hasNews = true;
+    this.markDue();
   }
 
   private markDue(): void {
@@ -172,13 +241,15 @@ export class SharedCapacity extends Capacity {
     else if (state.phase === 'asking') state.phase = 'overtaken';
   }
 
-  /** The coordinator has permits for this process, or has gone down, or has come back; or it is time to ask again. */
+  /** Another process has news, or the coordinator has gone down or come back, or it is time to ask again. */
   private wake(): void {
     const now = this.clock.now();
     if (this.state.phase === 'closed') return;
     if (!this.coordinator.isUp) {
       this.state = { phase: 'alone' };
-      this.sendTimes = [];
+      this.turns.clear();
+      this.lease = new SlotLease(this.coordinator.owner);
+      this.user.assessor.room.others = new Usage();
       this.pacer.configure(this.ownShare(), now);
     } else if (this.state.phase === 'alone') {
       this.state = { phase: 'due', last: undefined };
@@ -189,53 +260,65 @@ export class SharedCapacity extends Capacity {
     this.user.capacityChanged();
   }
 
-  private async ask(wants: number, demand: Demand | undefined): Promise<void> {
+  private async ask(demand: Demand): Promise<void> {
     const askedAt = this.clock.now();
-    const request = this.requestFor(wants, demand, askedAt);
+    const request = this.requestFor(demand, askedAt);
     const asking: State = { phase: 'asking', last: this.last };
     this.state = asking;
-    this.extraTurns = 0;
+    this.turns.extra = 0;
+    this.hasNews = false;
     const grant = await this.coordinator.allot(this.upstream, request).catch(() => undefined);
     // After a failure, asking again at once could spin.
     if (!grant) await new Promise<void>((resolve) => this.clock.idly(ASK_EVERY, resolve));
     // An answer from before an outage says nothing of the state after it.
     if (this.state !== asking) return;
     const isDue = asking.phase === 'overtaken' || !grant;
-    this.state = { phase: isDue ? 'due' : 'current', last: grant ? { request, grant } : asking.last };
-    if (grant) this.accept(request, grant, askedAt);
+    this.state = { phase: isDue ? 'due' : 'current', last: grant ? { request, demand, grant } : asking.last };
+    if (grant) this.accept({ request, demand, grant }, askedAt);
     this.user.capacityChanged();
   }
 
-  private requestFor(wants: number, demand: Demand | undefined, now: number): PermitRequest {
-    const { slots } = this;
+  private requestFor(demand: Demand, now: number): PermitRequest {
+    const { slots, lease, user } = this;
+    const limit = slots.limit < Infinity ? slots.limit : 0;
+    const report = lease.report(user.dispatcher.claims(), demand, user.assessor.room, slots.inUse, limit, now);
+    this.giveBack();
     return {
       owner: this.coordinator.owner,
-      slots: slots.limit < Infinity ? slots.limit : 0,
+      slots: limit,
       isEstimated: slots.isEstimated,
       interval: this.interval,
       burst: this.settings.burst ?? 1,
-      held: slots.inUse + this.sendTimes.length,
-      wants: Math.min(wants, MOST_WANTED),
-      lane: demand?.lane ?? 0,
-      clients: demand?.clients ?? 1,
-      cost: demand?.cost ?? 1,
-      extraTurns: this.extraTurns,
-      pauses: this.user.availability.unshared.splice(0).map(([target, until]) => [target, until - now]),
+      held: limit > 0 ? lease.slots : 0,
+      takes: lease.shortfall,
+      report,
+      wakes: this.hasNews,
+      wants: this.turnsWanted(demand, lease.shortfall),
+      lane: demand.next?.lane ?? 0,
+      clients: demand.next?.weight ?? 1,
+      cost: demand.next?.cost ?? 1,
+      extraTurns: this.turns.extra,
+      pauses: user.availability.unshared.splice(0).map(([name, until]) => [name, until - now]),
     };
   }
 
-  private accept(request: PermitRequest, grant: PermitGrant, askedAt: number): void {
-    // The coordinator read its clock between our asking and now, which also corrects for any drift or jump.
-    const offset = Math.min(Math.max(this.clockOffset, askedAt - grant.now), this.clock.now() - grant.now);
-    this.clockOffset = offset;
-    for (const turn of grant.turns) this.sendTimes.push(turn + offset);
-    if (!grant.leads) this.slots.follow(grant.slots);
-    for (const [target, until] of grant.pauses) this.user.availability.learn(target, until + offset);
+  private accept({ request, demand, grant }: Round, askedAt: number): void {
+    const { lease, slots, turns, user } = this;
+    const now = this.clock.now();
+    turns.accept(grant, askedAt, now);
+    if (!grant.leads) slots.follow(grant.slots);
+    lease.accept(grant.given, grant.peers, demand.reserves?.count ?? 0, user.assessor.room, grant.slots);
+    for (const [name, until] of grant.pauses) user.availability.learn(name, until + turns.clockOffset, now);
+    if (demand.requests > this.spareSlots) this.shortSince = Math.min(this.shortSince, askedAt);
+    if (lease.shortfall > 0 && lease.free > 0) this.markDue();
+    // Those who hold its part may not know yet.
+    else if (lease.shortfall > request.takes) this.tellOthers();
 
     this.timer?.cancel();
-    const pacedIn = grant.askAgainAt > 0 ? grant.askAgainAt - grant.now : Infinity;
-    const delay = this.shortage ? Math.min(ASK_EVERY, pacedIn) : RENEW_EVERY;
-    if (request.held + request.wants > 0 || grant.turns.length > 0)
-      this.timer = this.clock.idly(delay, () => this.wake());
+    const isWaiting = this.shortSince < Infinity || this.isShortOfTurns || demand.isBlocked;
+    const isSoon = now < this.reservesFrom || (this.shortSince > now - ASK_EVERY && isWaiting && this.isUndecided);
+    const pacedIn = grant.askAgainAt > 0 && this.isShortOfTurns ? grant.askAgainAt - grant.now : Infinity;
+    const delay = Math.min(pacedIn, isSoon ? ASK_SOON : isWaiting ? ASK_EVERY : RENEW_EVERY);
+    if (isWaiting || isSoon || lease.slots > 0) this.timer = this.clock.idly(delay, () => this.wake());
   }
 }

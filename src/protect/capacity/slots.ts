@@ -1,19 +1,30 @@
 import type { Protection } from '../../config/schema/upstreams.js';
-import { Estimator, type Sample } from '../estimator.js';
+import { SECOND } from '../../util/units.js';
+import type { Kind } from '../learning/kind.js';
+import { levelOf, SLOW_GAP } from '../queue/levels.js';
+import type { Ticket } from '../queue/ticket.js';
+import type { Room } from '../room.js';
+import { Estimator } from './estimator.js';
+import { SlowAllowance } from './slow-allowance.js';
 
-/** How many recent requests the mean time in a slot rests on. */
-const MEMORY = 50;
+/** A kind that has failed this many times in a row, while others succeed, is broken rather than overloaded. */
+const BROKEN_AFTER = 3;
 
-/** An upstream's slots: how many there are, how many are in use, and how long a request holds one. */
+/** An upstream's slots: how many there are, and how many are in use. */
 export class Slots {
   inUse = 0;
-  meanHold = 0;
-  private holds = 0;
   private fixed = Infinity;
   private estimator: Estimator | undefined;
+  private readonly allowance = new SlowAllowance();
+  private lastSuccess: { kind: Kind | undefined; at: number } = { kind: undefined, at: -Infinity };
 
   get limit(): number {
     return this.estimator?.limit ?? this.fixed;
+  }
+
+  /** The most that slow work may hold beside quick work. Only an estimated limit needs this further bound. */
+  get mostSlow(): number {
+    return this.estimator ? this.allowance.slots : Infinity;
   }
 
   get isEstimated(): boolean {
@@ -32,19 +43,23 @@ export class Slots {
     else this.estimator = new Estimator(bounds.min, bounds.max);
   }
 
-  observe(sample: Sample, now: number): void {
-    this.estimator?.observe(sample, now);
-  }
+  /** @param status undefined if no reply came */
+  observe(ticket: Ticket, kind: Kind, status: number | undefined, waiting: number, room: Room, now: number): void {
+    const { estimator, allowance, lastSuccess } = this;
+    const { grantedAt, load, isTransfer } = ticket;
+    if (!estimator || isTransfer) return;
+    const failed = status === undefined || status === 429 || (status >= 500 && status <= 504 && status !== 501);
+    kind.failures = failed ? kind.failures + 1 : 0;
+    if (!failed) Object.assign(lastSuccess, { kind, at: now });
+    if (kind.failures >= BROKEN_AFTER && lastSuccess.kind !== kind && now - lastSuccess.at < SECOND) return;
 
-  recordHold(duration: number): void {
-    this.holds = Math.min(this.holds + 1, MEMORY);
-    // One very long request should not make the next fifty look hopeless.
-    const counted = this.holds < MEMORY ? duration : Math.min(duration, MEMORY * Math.max(this.meanHold, 1));
-    this.meanHold += (counted - this.meanHold) / this.holds;
-  }
-
-  /** The likely wait of a request with that many before it. It errs low, since a refusal rests on it. */
-  waitFor(requestsAhead: number): number {
-    return this.limit === Infinity ? 0 : (requestsAhead * this.meanHold) / this.limit;
+    const latency = now - grantedAt;
+    const { slowRunning } = room;
+    const isSlow = levelOf(latency) >= levelOf(room.ordinary) + SLOW_GAP && levelOf(kind.expected ?? latency) > levelOf(room.ordinary) + 1;
+    if (!isSlow) allowance.quickAnswered(latency, slowRunning);
+    else if (!failed && waiting > 0) allowance.slowAnswered(slowRunning, now);
+    // Slow work that has proved harmless is limited by the room that it must leave, so that counts as the limit.
+    const isHeldBack = load >= estimator.limit || (waiting > 0 && slowRunning > 0 && slowRunning < allowance.slots - 1);
+    estimator.observe({ grantedAt, latency, load, failed, isHeldBack }, now);
   }
 }

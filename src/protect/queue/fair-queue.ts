@@ -1,33 +1,19 @@
-import type { Priority } from '../../config/schema/routes.js';
-import { Lane } from './lane.js';
-import type { Ticket } from './ticket.js';
+import { Branch } from './branch.js';
+import { SET_ASIDE, SLOW_GAP } from './levels.js';
+import { LANE_COUNT, type Ticket } from './ticket.js';
 
-export const LANES: Record<Priority, number> = { high: 0, normal: 1, low: 2 };
-
-/** An amount of waiting work. */
-export interface Backlog {
-  requests: number;
-  cost: number;
-}
-
-/** What waits in the highest priority that has anything. */
-export interface Demand {
-  lane: number;
-  requests: number;
-  clients: number;
-  /** Of the next request. */
-  cost: number;
-}
-
-/** The order in which waiting requests go: by priority, then fairly between clients. It knows nothing of capacity. */
+/**
+ * The order in which waiting requests go: strictly by priority, and then fairly down a tree of each ticket's `groups`.
+ * It knows nothing of capacity, or of why a ticket is in its groups.
+ */
 export class FairQueue {
   size = 0;
-  private readonly lanes = Object.keys(LANES).map(() => new Lane());
+  readonly lanes = Array.from({ length: LANE_COUNT }, () => new Branch(0));
   private arrivals = 0;
 
-  /** Counts a request that is served without having waited. */
-  record(ticket: Ticket, now: number): void {
-    this.laneOf(ticket).record(ticket, now);
+  /** The charges of all that waits. */
+  get charge(): number {
+    return this.lanes.reduce((sum, { backlog }) => sum + backlog.charge, 0);
   }
 
   add(ticket: Ticket, now: number): void {
@@ -41,57 +27,50 @@ export class FairQueue {
     this.size--;
   }
 
-  next(): Ticket | undefined {
-    return this.lanes.find((lane) => lane.size > 0)?.next();
-  }
-
-  demand(): Demand | undefined {
-    const next = this.next();
-    return (
-      next && { lane: next.lane, requests: this.laneOf(next).size, clients: this.laneOf(next).clients, cost: next.cost }
-    );
-  }
-
-  /** Removes `next()` and counts it as served. */
-  take(ticket: Ticket): void {
-    this.laneOf(ticket).take(ticket);
+  /**
+   * Removes a ticket and counts it as served.
+   * @param mostForShare the most that its outermost group pays, so that one long request stalls none of its kind
+   */
+  take(ticket: Ticket, mostForShare: number): void {
+    const { charge } = ticket;
+    this.laneOf(ticket).remove(ticket, (depth) => (depth === 0 ? Math.min(charge, mostForShare) : charge));
     this.size--;
   }
 
-  /** The first to give way: the newest request of the heaviest client in the lowest priority. */
+  /** Charges its client for the difference between what a served ticket took and what it paid. */
+  correct(ticket: Ticket, difference: number, now: number): void {
+    if (this.size === 0 || ticket.groups.length < 2) return;
+    this.laneOf(ticket).correct(ticket, (depth) => (depth === 0 ? 0 : difference), now);
+  }
+
+  /** The first to give way: in the lowest priority, the newest request of the heaviest client in the heaviest group. */
   weakest(): Ticket | undefined {
-    return this.lanes.findLast((lane) => lane.size > 0)?.heaviest();
+    return this.lanes.findLast(({ backlog }) => backlog.size > 0)?.weakest();
   }
 
-  /** Whether `ticket`, if added, would be `weakest()`. */
   wouldBeWeakest(ticket: Ticket, now: number): boolean {
-    const lowest = this.lanes.findLastIndex((lane) => lane.size > 0);
-    return ticket.lane === lowest ? this.laneOf(ticket).wouldBeHeaviest(ticket, now) : ticket.lane > lowest;
+    this.add(ticket, now);
+    const isWeakest = this.weakest() === ticket;
+    this.remove(ticket);
+    ticket.arrival = 0;
+    return isWeakest;
   }
 
-  /** What would go before `ticket`, if it were added. */
-  ahead(ticket: Ticket, now: number): Backlog {
-    const backlog = this.backlog(ticket.lane);
-    const own = this.laneOf(ticket);
-    const cost = own.costAhead(ticket, now);
-    if (cost > 0) {
-      backlog.cost += cost;
-      backlog.requests += (cost * own.size) / own.cost;
-    }
-    return backlog;
+  /** The charges that would go before `ticket`, if it were added. Much slower work leaves it room, so is left out. */
+  ahead(ticket: Ticket): number {
+    const highestLevel = Math.min(ticket.level + SLOW_GAP, SET_ASIDE) - 1;
+    let charge = this.laneOf(ticket).ahead(ticket, highestLevel);
+    for (let lane = 0; lane < ticket.applicant.lane; lane++) charge += this.lanes[lane]!.backlog.chargeUpTo(highestLevel);
+    return charge;
   }
 
-  /** All that waits in the highest `lanes` priorities. */
-  backlog(lanes = this.lanes.length): Backlog {
-    const backlog = { requests: 0, cost: 0 };
-    for (let lane = 0; lane < lanes; lane++) {
-      backlog.requests += this.lanes[lane]!.size;
-      backlog.cost += this.lanes[lane]!.cost;
-    }
-    return backlog;
+  /** The charges of all that waits and is not much slower than `ticket`. */
+  chargeLike({ level }: Ticket): number {
+    const highestLevel = Math.min(level + SLOW_GAP, SET_ASIDE) - 1;
+    return this.lanes.reduce((sum, { backlog }) => sum + backlog.chargeUpTo(highestLevel), 0);
   }
 
-  private laneOf(ticket: Ticket): Lane {
-    return this.lanes[ticket.lane]!;
+  private laneOf(ticket: Ticket): Branch {
+    return this.lanes[ticket.applicant.lane]!;
   }
 }

@@ -21,7 +21,6 @@ export class Notices {
       const { notice, holder } = ticket;
       ticket.notice = undefined;
       if (notice === 'granted') holder.granted();
-      else if (notice === 'evicted') holder.evicted();
       else if (notice) holder.refused(notice.code, notice.retryIn);
     }
     this.due.length = 0;

@@ -1,49 +1,86 @@
-import type { Timer } from '../../util/time/clock.js';
+import type { Priority } from '../../config/schema/routes.js';
 import type { ProblemCode } from '../../http/problems.js';
+import type { Ranked } from '../../util/collections/ranked-set.js';
+import type { Timer } from '../../util/time/clock.js';
+import type { Assessment } from '../learning/assessment.js';
+import type { Pause } from '../pauses.js';
+
+export const LANES: Record<Priority, number> = { high: 0, normal: 1, low: 2 };
+export const LANE_COUNT = Object.keys(LANES).length;
+
+/** What last kept a request from going. docs/protection.md explains each. */
+export const WAIT_REASONS = ['slots', 'rate', 'room', 'max_slots', 'pause', 'patience'] as const;
+export type WaitReason = (typeof WAIT_REASONS)[number];
 
 /**
  * Whoever presents a ticket. Exactly one of `granted` and `refused` is called, unless it leaves first. The gate has
- * finished its own update by then, so a holder may call back into it. None of these may throw.
+ * finished its own update by then, so a holder may call back into it. Neither may throw.
  */
 export interface TicketHolder {
   granted(): void;
   refused(code: ProblemCode, retryIn: number): void;
-  /** Its client's transfers hold more than their share of the slots, so this request must be aborted. */
-  evicted(): void;
+}
+
+/** What a gate is told of a request. */
+export interface Applicant {
+  /** Whose share of the capacity it takes, by `fair_by`. */
+  client: string;
+  /** The network of its address; empty for a proven consumer, who has none. */
+  network: string;
+  /** From its waiting room cookie, if it has one. `since` is on the gate's clock. */
+  visitor: { id: string; since: number } | undefined;
+  /** What it asks for; see `wordsOf`. */
+  words: readonly number[];
+  /** Its priority, 0 being the highest. */
+  lane: number;
+  cost: number;
+  /** False for a subscription, which only keeps to the pace and to pauses. */
+  needsSlot: boolean;
+}
+
+/** One step from a lane down to a ticket's line. Siblings share in proportion to their weights. */
+export interface Group {
+  key: string;
+  weight: number;
 }
 
 /** One request at a gate: its place in the queue, then its slot. */
 export class Ticket {
-  state: 'new' | 'waiting' | 'parked' | 'holding' | 'done' = 'new';
-  /** Set while the client's speed, not the upstream's, decides how long the slot is held. */
-  transfer: 'upload' | 'download' | undefined;
-  /** The paused target that this request is to try. */
-  probes: string | undefined;
+  /** `passing`: it is granted, and needs neither a slot nor a turn. */
+  state: 'new' | 'waiting' | 'holding' | 'passing' | 'done' = 'new';
+  /** Set if the client's speed, not the upstream's, decides how long the slot is held. */
+  isTransfer = false;
+  /** The pause that has run out, and that this request is to try. */
+  probes: Pause | undefined;
   /** The gate's decision, until it is delivered to the holder. */
-  notice: 'granted' | 'evicted' | { code: ProblemCode; retryIn: number } | undefined;
-  queuedAt = 0;
+  notice: 'granted' | { code: ProblemCode; retryIn: number } | undefined;
+  waitedFor: WaitReason | undefined;
+  arrivedAt = 0;
   /** The time that it spent in the queue, once it has left that. */
   waited = 0;
   grantedAt = 0;
+  /** Whether the upstream has replied to it, or has been given up on. */
+  isAnswered = false;
   /** Requests in progress at the upstream when this one was granted, itself included. */
   load = 0;
   expiry: Timer | undefined;
 
+  /** These are set when it is assessed. */
+  assessment: Assessment | undefined;
+  level = 0;
+  groups: readonly Group[] = [];
+  /** Its place within its line: lower goes first. */
+  seniority = 0;
+  /** For how long it is expected to take up the whole upstream. */
+  charge = 0;
+
   /** Kept by the queue. */
   arrival = 0;
-  earlier: Ticket | undefined;
-  later: Ticket | undefined;
+  place: Ranked<Ticket> | undefined;
 
-  /**
-   * @param flow whose share of the capacity it takes
-   * @param lane its priority, 0 being the highest
-   */
   constructor(
     readonly holder: TicketHolder,
-    readonly client: string,
-    readonly flow: string,
-    readonly lane: number,
-    readonly cost: number,
+    readonly applicant: Applicant,
     readonly maxWait: number,
   ) {}
 

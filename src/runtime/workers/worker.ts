@@ -28,7 +28,7 @@ const api = {
   snapshot: async () => (await gateway).snapshot(),
   inquire: async (inquiries: Inquiry[], reset: boolean) => (await gateway).inquire(inquiries, reset),
   drain: async (timeout: number) => (await gateway).drain(timeout),
-  wake: (upstream: string) => primary.wake(upstream),
+  wake: (upstream: string, news?: string) => primary.wake(upstream, news),
 };
 
 export type WorkerApi = typeof api;

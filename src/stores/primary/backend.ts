@@ -28,7 +28,7 @@ export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
     settle: (debts) => this.channel.tell('settle', debts),
     reset: (reset) => this.channel.tell('reset', reset),
   };
-  private readonly listeners = new Map<string, () => void>();
+  private readonly listeners = new Map<string, (news?: string) => void>();
   private readonly numberOfRule = new WeakMap<Rule, number>();
   /** Kept apart, because a stand-in may share its Rule object with the limit that it stands in for. */
   private readonly numberOfStandInRule = new WeakMap<Rule, number>();
@@ -66,12 +66,16 @@ export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
     return this.channel.ask('allot', upstream, request);
   }
 
-  watch(upstream: string, listener: () => void): void {
+  announce(upstream: string, news: string): void {
+    this.channel.tell('announce', upstream, news);
+  }
+
+  watch(upstream: string, listener: (news?: string) => void): void {
     this.listeners.set(upstream, listener);
   }
 
-  wake(upstream: string): void {
-    this.listeners.get(upstream)?.();
+  wake(upstream: string, news: string | undefined): void {
+    this.listeners.get(upstream)?.(news);
   }
 
   coordinatorFor(): Coordinator {

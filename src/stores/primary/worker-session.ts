@@ -33,11 +33,11 @@ export class WorkerSession {
   private readonly inProgress = new Map<number, Charge>();
   private numbered = 0;
 
-  /** @param wake tells the worker that it has permits to collect */
+  /** @param wake tells the worker to ask again, or passes on another's news */
   constructor(
     private readonly primary: PrimaryStore,
     private readonly owner: string,
-    private readonly wake: (upstream: string) => void,
+    private readonly wake: (upstream: string, news?: string) => void,
   ) {
     primary.sessions.set(owner, this);
   }
@@ -112,6 +112,10 @@ export class WorkerSession {
     const grant = allot(ledgers.get(upstream)!, request, clock.now());
     for (const owner of grant.wake) sessions.get(owner)?.wake(upstream);
     return grant;
+  }
+
+  announce(upstream: string, news: string): void {
+    for (const session of this.primary.sessions.values()) if (session !== this) session.wake(upstream, news);
   }
 
   close(): void {

@@ -9,7 +9,11 @@ import { connect } from './client.js';
 import { isCallError } from './errors.js';
 import type { Link } from './link.js';
 
-type Answer = [string, string[], string, number, string, number, number, [string, string][], string[]];
+type PeerRow = [owner: string, held: number, wants: number, report: string, age: string];
+type Answer = [string, string[], string, number, string, number, PeerRow[], number, [string, string][], string[]];
+
+/** Every process listens to this channel too, for what others announce. No owner has this name. */
+const EVERYONE = 'all';
 
 /** After Redis has refused the script, each process keeps to its own share for this long. */
 const RETRY_AFTER = 2 * SECOND;
@@ -17,7 +21,7 @@ const RETRY_AFTER = 2 * SECOND;
 /** Keeps each upstream's ledger in Redis. */
 export class RedisCoordinator implements Coordinator {
   readonly owner: string;
-  private readonly listeners = new Map<string, () => void>();
+  private readonly listeners = new Map<string, (news?: string) => void>();
   private readonly requests = new Map<string, PermitRequest>();
   private subscriber: Redis | Cluster | undefined;
   private isRefused = false;
@@ -54,21 +58,27 @@ export class RedisCoordinator implements Coordinator {
         if (isCallError(error)) this.standDown();
         throw error;
       });
-    const [now, turns, askAgainAt, slots, leader, held, clients, pauses, wake] = answer as Answer;
+    const [now, turns, askAgainAt, slots, leader, given, peers, clients, pauses, wake] = answer as Answer;
     return {
       now: Number(now),
       turns: turns.map(Number),
       askAgainAt: Number(askAgainAt),
       slots,
       leads: leader === request.owner,
-      held,
+      given,
+      peers: peers.map(([owner, held, wants, report, age]) => ({ owner, held, wants, report, age: Number(age) })),
       clients,
       pauses: pauses.map(([target, until]) => [target, Number(until)]),
       wake,
     };
   }
 
-  watch(upstream: string, listener: () => void): void {
+  announce(upstream: string, news: string): void {
+    const { client, keyPrefix, isUp } = this.link;
+    if (isUp) client.publish(`${keyPrefix}wake:${EVERYONE}`, JSON.stringify([this.owner, upstream, news])).catch(() => {});
+  }
+
+  watch(upstream: string, listener: (news?: string) => void): void {
     this.listeners.set(upstream, listener);
     if (!this.subscriber) this.subscribe();
   }
@@ -77,7 +87,7 @@ export class RedisCoordinator implements Coordinator {
   async close(): Promise<void> {
     this.subscriber?.disconnect();
     this.subscriber = undefined;
-    const nothing = { held: 0, wants: 0, extraTurns: 0, pauses: [] };
+    const nothing = { held: 0, takes: 0, report: '', wakes: true, wants: 0, extraTurns: 0, pauses: [] };
     await Promise.allSettled(
       Array.from(this.requests, ([upstream, request]) => this.allot(upstream, { ...request, ...nothing })),
     );
@@ -112,8 +122,12 @@ export class RedisCoordinator implements Coordinator {
     this.subscriber?.disconnect();
     const subscriber = (this.subscriber = connect(this.link.config));
     subscriber.on('error', () => {});
-    const channel = `${this.link.keyPrefix}wake:${this.owner}`;
-    subscriber.on('ready', () => void subscriber.subscribe(channel).catch((error) => this.cannotSubscribe(error)));
-    subscriber.on('message', (_: string, upstream: string) => this.listeners.get(upstream)?.());
+    const channels = [this.owner, EVERYONE].map((name) => `${this.link.keyPrefix}wake:${name}`);
+    subscriber.on('ready', () => void subscriber.subscribe(...channels).catch((error) => this.cannotSubscribe(error)));
+    subscriber.on('message', (channel: string, message: string) => {
+      if (channel === channels[0]) return this.listeners.get(message)?.();
+      const [owner, upstream, news] = JSON.parse(message) as [string, string, string];
+      if (owner !== this.owner) this.listeners.get(upstream)?.(news);
+    });
   }
 }

@@ -31,6 +31,16 @@ export class RedisRecords {
     await this.connected((client) => client.set(this.key, JSON.stringify(records), 'PX', KEEP_FOR));
   }
 
+  /** The fleet's secret, which is `own` if it had none. */
+  agreeOnSecret(own: string): Promise<string> {
+    const key = `${keyPrefixOf(this.config)}secret`;
+    return this.connected(async (client) => {
+      await client.set(key, own, 'PX', KEEP_FOR, 'NX');
+      const [secret] = await Promise.all([client.get(key), client.pexpire(key, KEEP_FOR)]);
+      return secret ?? own;
+    });
+  }
+
   private async connected<Result>(use: (client: Redis | Cluster) => Promise<Result>): Promise<Result> {
     // The check needs INFO, and where an ACL forbids that, ioredis prints a line for each connection.
     const client = connect(this.config, { enableReadyCheck: false }).on('error', () => {});

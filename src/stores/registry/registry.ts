@@ -8,6 +8,7 @@ import type { Config, Limit } from '../../config/model.js';
 import { changesBetween, isLasting, matchLimits, recordsOf, type LimitRecord, type Matching } from './limits.js';
 import { readFromDisk, writeToDisk, type Records } from './records.js';
 import type { RedisRecords } from './redis-records.js';
+import { Secret } from './secret.js';
 import { matchUpstreams } from './upstreams.js';
 
 const SYNC_EVERY = 10 * SECOND;
@@ -32,16 +33,19 @@ export class Registry {
   private isInRedis = false;
   private timer: Timer | undefined;
   private isClosed = false;
+  private readonly secret: Secret;
 
   /** @param onChange is called if Redis turns out to know the running config's limits by other ids */
   constructor(
     private readonly clock: Clock,
     private readonly log: Log,
     private readonly onChange: () => void = () => {},
-  ) {}
+  ) {
+    this.secret = new Secret(log);
+  }
 
   /**
-   * Sets the ids of a config that is about to run. Call the result once it does.
+   * Sets the ids and the secret of a config that is about to run. Call the result once it does.
    * @throws ConfigError if a quota inside a route may or may not be an earlier one
    */
   async identify(config: Config): Promise<() => Promise<void>> {
@@ -56,6 +60,7 @@ export class Registry {
     refuseUnclear(tracked, matching);
     const records = { limits: matching.records, upstreams: matchUpstreams(known?.upstreams ?? [], config.upstreams) };
     applyIds(tracked, records);
+    await this.secret.provide(config, inRedis === null ? undefined : this.redis);
     return async () => {
       [this.running, this.records] = [tracked, records];
       if (known) this.report(tracked, matching);
@@ -120,6 +125,7 @@ export class Registry {
   private async sync(): Promise<void> {
     const { running, records } = this;
     const inRedis = await this.redis?.read();
+    if (running && (await this.secret.provide(running.config, this.redis))) this.onChange();
     if (!running || !records || running !== this.running || (inRedis && this.isInRedis)) return;
     if (inRedis) {
       records.limits = matchLimits(inRedis.limits, running.next).records;

@@ -35,15 +35,15 @@ export class Pool {
     }
   }
 
-  /** The available target with the fewest requests in progress, in rotation among equals. */
-  pick(avoid?: readonly Target[]): Target | undefined {
+  /** Of the targets that are available for these words, the one with the fewest requests, in rotation among equals. */
+  pick(words: readonly number[] | undefined, avoid?: readonly Target[]): Target | undefined {
     const { targets, availability, cursor } = this;
     let best: Target | undefined;
     for (let step = 1; step <= targets.length; step++) {
       const index = (cursor + step) % targets.length;
       const target = targets[index];
       if (!target || (best && best.inProgress <= target.inProgress) || avoid?.includes(target)) continue;
-      if (!availability.isAvailable(target.address.url)) continue;
+      if (!availability.isAvailable(target.address.url, words)) continue;
       best = target;
       this.cursor = index;
     }
@@ -52,6 +52,11 @@ export class Pool {
 
   find(url: string | undefined): Target | undefined {
     return url === undefined ? undefined : this.targets.find(({ address }) => address.url === url);
+  }
+
+  /** Closes idle connections, so that no target has more than `count` in all. */
+  keepAtMost(count: number): void {
+    for (const target of this.targets) target.closeIdleConnections(count - target.inProgress + target.streams);
   }
 
   retire(): void {

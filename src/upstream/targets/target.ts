@@ -93,8 +93,8 @@ export class Target {
     });
   }
 
-  closeIdleConnections(): void {
-    for (const connection of this.idle.splice(0)) connection.close();
+  closeIdleConnections(kept = 0): void {
+    for (const connection of this.idle.splice(0, this.idle.length - Math.max(0, kept))) connection.close();
   }
 
   /** Requests in progress finish, and nothing is kept open after them. */

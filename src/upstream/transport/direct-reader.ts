@@ -1,12 +1,8 @@
 import type { OnReadOpts, Socket } from 'node:net';
-import { KB, MB } from '../../util/units.js';
+import { KB } from '../../util/units.js';
 
 /** Every socket reads into this, and copies out before the next one reads. */
 const SHARED = Buffer.allocUnsafeSlow(64 * KB);
-
-// Large replies' chunks are freed in bulk, and glibc would hand their memory back each time, only to fault it in again.
-// Once it has seen a block this large freed, it keeps up to twice as much (mallopt(3), M_MMAP_THRESHOLD).
-Buffer.allocUnsafeSlow(24 * MB);
 
 /**
  * Hands what a socket receives straight to its `readable` listener. That saves an allocation and two passes through the

@@ -2,16 +2,22 @@
 export class Ranked<T> {
   left: Ranked<T> | undefined;
   right: Ranked<T> | undefined;
-  count = 1;
+  /** Over this node and all below it: the weights, the ranks times the weights, and the lowest level. */
+  totalWeight: number;
   sum: number;
+  lowestLevel: number;
 
   constructor(
     readonly item: T,
     readonly rank: number,
     readonly tie: number,
     readonly weight: number,
+    readonly level: number,
+    readonly heapOrder: number,
   ) {
-    this.sum = rank;
+    this.totalWeight = weight;
+    this.sum = rank * weight;
+    this.lowestLevel = level;
   }
 }
 
@@ -20,16 +26,22 @@ export class RankedSet<T> {
   private root: Ranked<T> | undefined;
   private seed = 1;
 
+  /** Each item counts as its weight. */
   get size(): number {
-    return this.root?.count ?? 0;
+    return this.root?.totalWeight ?? 0;
   }
 
-  add(item: T, rank: number, tie: number): Ranked<T> {
+  get lowestLevel(): number {
+    return this.root?.lowestLevel ?? Infinity;
+  }
+
+  /** @param level for `firstUpTo` */
+  add(item: T, rank: number, tie: number, weight = 1, level = 0): Ranked<T> {
     // xorshift32 rather than Math.random, so that a simulation runs the same way twice.
     this.seed ^= this.seed << 13;
     this.seed ^= this.seed >>> 17;
     this.seed ^= this.seed << 5;
-    const node = new Ranked(item, rank, tie, this.seed >> 2);
+    const node = new Ranked(item, rank, tie, weight, level, this.seed >> 2);
     this.root = insert(this.root, node);
     return node;
   }
@@ -44,23 +56,38 @@ export class RankedSet<T> {
     return node;
   }
 
+  /** The first whose level is at most `level`. */
+  firstUpTo(level: number): Ranked<T> | undefined {
+    let node = this.root;
+    while (node && node.lowestLevel <= level) {
+      if (node.left && node.left.lowestLevel <= level) node = node.left;
+      else if (node.level <= level) return node;
+      else node = node.right;
+    }
+    return undefined;
+  }
+
   last(): Ranked<T> | undefined {
     let node = this.root;
     while (node?.right) node = node.right;
     return node;
   }
 
-  /** The sum over all items of min(rank, cap). */
+  /** The weight of the items whose rank is at most `rank`. */
+  sizeUpTo(rank: number): number {
+    let total = 0;
+    for (let node = this.root; node; node = node.rank <= rank ? node.right : node.left) {
+      if (node.rank <= rank) total += node.weight + (node.left?.totalWeight ?? 0);
+    }
+    return total;
+  }
+
+  /** The sum over all items of weight × min(rank, cap). */
   sumCappedAt(cap: number): number {
     let total = 0;
-    for (let node = this.root; node;) {
-      if (node.rank <= cap) {
-        total += node.rank + (node.left?.sum ?? 0);
-        node = node.right;
-      } else {
-        total += cap * (1 + (node.right?.count ?? 0));
-        node = node.left;
-      }
+    for (let node = this.root; node; node = node.rank <= cap ? node.right : node.left) {
+      if (node.rank <= cap) total += node.rank * node.weight + (node.left?.sum ?? 0);
+      else total += cap * (node.weight + (node.right?.totalWeight ?? 0));
     }
     return total;
   }
@@ -71,8 +98,10 @@ function precedes<T>(a: Ranked<T>, b: Ranked<T>): boolean {
 }
 
 function tally<T>(node: Ranked<T>): Ranked<T> {
-  node.count = 1 + (node.left?.count ?? 0) + (node.right?.count ?? 0);
-  node.sum = node.rank + (node.left?.sum ?? 0) + (node.right?.sum ?? 0);
+  const { left, right, weight, level } = node;
+  node.totalWeight = weight + (left?.totalWeight ?? 0) + (right?.totalWeight ?? 0);
+  node.sum = node.rank * weight + (left?.sum ?? 0) + (right?.sum ?? 0);
+  node.lowestLevel = Math.min(level, left?.lowestLevel ?? level, right?.lowestLevel ?? level);
   return node;
 }
 
@@ -80,7 +109,7 @@ function insert<T>(top: Ranked<T> | undefined, node: Ranked<T>): Ranked<T> {
   if (!top) return node;
   const side = precedes(node, top);
   const child = insert(side ? top.left : top.right, node);
-  const rotates = child.weight > top.weight;
+  const rotates = child.heapOrder > top.heapOrder;
   if (side) top.left = rotates ? child.right : child;
   else top.right = rotates ? child.left : child;
   if (!rotates) return tally(top);
@@ -99,7 +128,7 @@ function remove<T>(top: Ranked<T> | undefined, node: Ranked<T>): Ranked<T> | und
 
 function join<T>(low: Ranked<T> | undefined, high: Ranked<T> | undefined): Ranked<T> | undefined {
   if (!low || !high) return low ?? high;
-  if (low.weight > high.weight) {
+  if (low.heapOrder > high.heapOrder) {
     low.right = join(low.right, high);
     return tally(low);
   }

@@ -13,9 +13,14 @@ export class Deadline {
   private timer: Timer | undefined;
 
   constructor(
-    private readonly clock: Clock,
+    protected readonly clock: Clock,
     private readonly expire: () => void,
   ) {}
+
+  /** Infinity while it is not set. */
+  get time(): number {
+    return this.due;
+  }
 
   set(due: number): void {
     this.due = due;

@@ -1,0 +1,193 @@
+import { INSTANT } from '../util/time/deadline.js';
+import type { Availability } from './availability.js';
+import type { Claim } from './capacity/apportion.js';
+import type { Capacity } from './capacity/capacity.js';
+import type { Assessment } from './learning/assessment.js';
+import type { Assessor } from './learning/assessor.js';
+import { ALL_SHARES } from './learning/standings.js';
+import { Branch } from './queue/branch.js';
+import { FairQueue } from './queue/fair-queue.js';
+import { DOUBTFUL, SET_ASIDE } from './queue/levels.js';
+import type { Ticket } from './queue/ticket.js';
+import { cellOf, leastRoom } from './room.js';
+
+/** A share pays for at most this many ordinary requests at a time. */
+const MOST_FOR_SHARE = 8;
+
+/** What waits, as other processes need to know it. */
+export interface Demand {
+  /** The highest priority that has anything that may go: how many, their weight, and the next one's cost. */
+  next: { lane: number; requests: number; weight: number; cost: number } | undefined;
+  /** Those that may go, over all priorities. */
+  requests: number;
+  /** Work that leaves room and has some, but must first tell the other processes. */
+  reserves: { cell: number; count: number } | undefined;
+  /** Whether anything waits for room. */
+  isBlocked: boolean;
+}
+
+/** Keeps the waiting tickets, and chooses the next that may go: the fairest that has room and is not set aside. */
+export class Dispatcher {
+  readonly queue = new FairQueue();
+  /** Those whose level may fall while they wait. */
+  private readonly passedOver = new Set<Ticket>();
+
+  constructor(
+    private readonly assessor: Assessor,
+    private readonly availability: Availability,
+    private readonly gate: { readonly capacity: Capacity },
+  ) {}
+
+  get hasPassedOver(): boolean {
+    return this.passedOver.size > 0;
+  }
+
+  /** Sets a ticket's level, and returns whether it may take a free slot. It must not be in the queue. */
+  admits(ticket: Ticket, now: number): boolean {
+    ticket.level = this.levelOf(ticket, now);
+    return ticket.level <= this.highestLevel(ticket.applicant.lane);
+  }
+
+  add(ticket: Ticket, now: number): void {
+    this.queue.add(ticket, now);
+    if (ticket.level >= DOUBTFUL) this.passedOver.add(ticket);
+    const { assessment } = ticket;
+    if (assessment && this.assessor.standings.isLight(assessment.client, now))
+      (assessment.client.inLightLine ??= new Set()).add(ticket);
+  }
+
+  remove(ticket: Ticket): void {
+    this.queue.remove(ticket);
+    this.forget(ticket);
+  }
+
+  /** Removes `next()` and counts it as served. */
+  take(ticket: Ticket): void {
+    this.queue.take(ticket, MOST_FOR_SHARE * this.assessor.charge);
+    this.forget(ticket);
+  }
+
+  next(now: number): Ticket | undefined {
+    for (const [lane, branch] of this.queue.lanes.entries()) {
+      const highest = branch.backlog.size > 0 ? this.highestLevel(lane) : -1;
+      for (let ticket = branch.next(highest); ticket; ticket = branch.next(highest)) {
+        this.relevel(ticket, now);
+        if (ticket.level <= highest) return ticket;
+      }
+    }
+    return undefined;
+  }
+
+  /** Looks again at the tickets that were passed over. */
+  reconsider(now: number): void {
+    for (const ticket of [...this.passedOver]) this.relevel(ticket, now);
+  }
+
+  /** A client that has turned out to be heavy takes all its tickets out of the light clients' line. */
+  regroup({ client }: Assessment, now: number): void {
+    const { standings } = this.assessor;
+    if (!client.inLightLine || standings.isLight(client, now) || !this.assessor.isFair) return;
+    for (const ticket of [...client.inLightLine]) {
+      this.remove(ticket);
+      ticket.groups = standings.groupsOf(ticket.assessment!, now);
+      this.add(ticket, now);
+    }
+  }
+
+  /** Whether more of its share wait than chance would explain, at a service that keeps up. */
+  isInLongLine({ applicant, groups }: Ticket): boolean {
+    const waiting = this.queue.lanes[applicant.lane]!.nodeOf(groups[0]!.key)?.backlog.size ?? 0;
+    return waiting > 2 + Math.sqrt(Math.min(this.gate.capacity.roomSlots, 1000));
+  }
+
+  /** Whether this ticket waits for room, rather than only for a slot. */
+  lacksRoom({ applicant, level }: Ticket): boolean {
+    return level > this.openLevel(applicant.lane) && level < SET_ASIDE;
+  }
+
+  /** Whether it is work that leaves room for something that is about. */
+  yields({ applicant, level }: Ticket): boolean {
+    return level > this.unyieldingLevel(applicant.lane);
+  }
+
+  demand(): Demand {
+    const demand: Demand = { next: undefined, requests: 0, reserves: undefined, isBlocked: false };
+    for (const [lane, branch] of this.queue.lanes.entries()) {
+      const { backlog } = branch;
+      if (backlog.size === 0) continue;
+      const open = this.openLevel(lane);
+      const unyielding = backlog.sizeUpTo(Math.min(open, this.unyieldingLevel(lane)));
+      const yielding = Math.min(backlog.sizeUpTo(open) - unyielding, leastRoom(this.gate.capacity.roomSlots));
+      const cost = branch.next(open)?.applicant.cost;
+      demand.requests += unyielding + yielding;
+      demand.isBlocked ||= backlog.sizeUpTo(DOUBTFUL) > backlog.sizeUpTo(open);
+      if (cost) demand.next ??= { lane, requests: unyielding + yielding, weight: weightOf(branch), cost };
+      if (yielding > 0) demand.reserves ??= { cell: cellOf(lane, open), count: yielding };
+    }
+    return demand;
+  }
+
+  /** The slots that each share of each lane holds or could use. */
+  claims(): Claim[] {
+    const running = this.queue.lanes.map(() => ALL_SHARES.map(() => 0));
+    for (const { applicant, groups } of this.assessor.running) running[applicant.lane]![ALL_SHARES.indexOf(groups[0]!)]!++;
+    return this.queue.lanes.flatMap((branch, lane) => {
+      const open = branch.backlog.size > 0 ? this.openLevel(lane) : -1;
+      const unyielding = Math.min(open, this.unyieldingLevel(lane));
+      return ALL_SHARES.flatMap(({ key, weight }, share): Claim[] => {
+        const node = branch.nodeOf(key);
+        const quick = node?.backlog.sizeUpTo(unyielding) ?? 0;
+        const slow = Math.min((node?.backlog.sizeUpTo(open) ?? 0) - quick, leastRoom(this.gate.capacity.roomSlots));
+        const slots = running[lane]![share]! + quick + slow;
+        return slots > 0 ? [[lane, share, weight, slots, node instanceof Branch ? node.weight : slots]] : [];
+      });
+    });
+  }
+
+  private highestLevel(lane: number): number {
+    const open = this.openLevel(lane);
+    return this.gate.capacity.mayYield ? open : Math.min(open, this.unyieldingLevel(lane));
+  }
+
+  private openLevel(lane: number): number {
+    const { capacity } = this.gate;
+    if (!this.assessor.leavesRoom || capacity.load === 0) return DOUBTFUL;
+    return this.assessor.room.openLevel(lane, capacity.roomSlots, capacity.slots.mostSlow);
+  }
+
+  private unyieldingLevel(lane: number): number {
+    const { leavesRoom, room } = this.assessor;
+    return leavesRoom ? room.unyieldingLevel(lane, this.gate.capacity.roomSlots) : DOUBTFUL;
+  }
+
+  private levelOf(ticket: Ticket, now: number): number {
+    if (this.availability.opensAt(ticket.applicant.words) <= now + INSTANT)
+      return this.assessor.levelOf(ticket, ticket.assessment!, now);
+    ticket.waitedFor = 'pause';
+    return SET_ASIDE;
+  }
+
+  private relevel(ticket: Ticket, now: number): void {
+    const level = this.levelOf(ticket, now);
+    if (level === ticket.level) return;
+    this.remove(ticket);
+    ticket.level = level;
+    this.assessor.expect(ticket, ticket.assessment!);
+    if (this.lacksRoom(ticket)) ticket.waitedFor = 'room';
+    this.add(ticket, now);
+  }
+
+  private forget(ticket: Ticket): void {
+    const client = ticket.assessment?.client;
+    this.passedOver.delete(ticket);
+    if (client?.inLightLine?.delete(ticket) && client.inLightLine.size === 0) client.inLightLine = undefined;
+  }
+}
+
+/** Each waiting share's weight, times its heavy clients'. */
+function weightOf(lane: Branch): number {
+  return ALL_SHARES.reduce((sum, { key, weight }) => {
+    const node = lane.nodeOf(key);
+    return sum + (node ? weight * (node instanceof Branch ? node.weight : 1) : 0);
+  }, 0);
+}

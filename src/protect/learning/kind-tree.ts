@@ -1,0 +1,96 @@
+import { Kind } from './kind.js';
+import { HEAD_WORDS, IDS, isText } from './words.js';
+
+const MOST_NODES = 8192;
+/** A node counts sightings of this many unfamiliar words, and then starts again. */
+const MOST_CANDIDATES = 16;
+/** The sightings that earn a word its own branch: where few words are seen, and where many are, as with titles. */
+const SIGHTINGS = { amongFew: 2, amongMany: 5, overdue: 2 };
+
+/** Counts how often each of a few words has been seen. */
+class Sightings extends Map<number, number> {
+  hasOverflowed = false;
+
+  count(word: number): number {
+    const count = (this.get(word) ?? 0) + 1;
+    if (count === 1 && this.size >= MOST_CANDIDATES) {
+      this.clear();
+      this.hasOverflowed = true;
+    }
+    this.set(word, count);
+    return count;
+  }
+}
+
+class Node {
+  readonly byWord = new Map<number, Node>();
+  /** For every word that has no branch of its own. */
+  other: Node | undefined;
+  kind: Kind | undefined;
+  isUsed = true;
+  private seen: Sightings | undefined;
+  private seenOverdue: Sightings | undefined;
+
+  earnsBranch(word: number, isOverdue: boolean): boolean {
+    if (isOverdue) return (this.seenOverdue ??= new Sightings()).count(word) >= SIGHTINGS.overdue;
+    const seen = (this.seen ??= new Sightings());
+    return seen.count(word) >= (seen.hasOverflowed ? SIGHTINGS.amongMany : SIGHTINGS.amongFew);
+  }
+
+  /** Drops the branches that have not been used since the last call. Returns how many nodes remain. */
+  prune(): number {
+    this.isUsed = false;
+    for (const [word, child] of this.byWord) if (!child.isUsed) this.byWord.delete(word);
+    if (!this.other?.isUsed) this.other = undefined;
+    return [...this.byWord.values(), this.other].reduce((sum, child) => sum + (child?.prune() ?? 0), 1);
+  }
+}
+
+/**
+ * Sorts requests into kinds by their words. A word that keeps recurring, or keeps turning up in overdue requests, gets
+ * a branch of its own. All others in its place share one, so `/wiki/<any title>/history` is a single kind.
+ */
+export class KindTree {
+  private readonly root = new Node();
+  private size = 1;
+
+  constructor(private readonly isOfRegulars: boolean) {}
+
+  /**
+   * @param fallback where a new kind looks for a similar one, if this tree has none
+   * @param isOverdue whether this is a second look, at a request that is overdue
+   */
+  find(words: readonly number[], fallback: KindTree, isOverdue = false): Kind {
+    while (this.size >= MOST_NODES) this.size = this.root.prune();
+    let node = this.root;
+    for (let depth = 0; depth < words.length; depth++) {
+      const word = words[depth]!;
+      node = node.byWord.get(word) ?? this.branch(node, word, depth, isOverdue);
+      node.isUsed = true;
+    }
+    const kind = (node.kind ??= new Kind(this.isOfRegulars));
+    kind.similar = kind.isProven ? undefined : (nearest(this.root, words, 0) ?? nearest(fallback.root, words, 0));
+    return kind;
+  }
+
+  private branch(node: Node, word: number, depth: number, isOverdue: boolean): Node {
+    const isOwn = depth < HEAD_WORDS || !isText(word) || node.earnsBranch(word, isOverdue);
+    if (!isOwn && node.other) return node.other;
+    const child = new Node();
+    this.size++;
+    if (isOwn) node.byWord.set(word, child);
+    else node.other = child;
+    return child;
+  }
+}
+
+/** The most exact proven kind that `words` fit. Ids and numbers of any length count as alike. */
+function nearest(node: Node | undefined, words: readonly number[], depth: number): Kind | undefined {
+  const word = words[depth];
+  if (!node || word === undefined) return node?.kind?.isProven ? node.kind : undefined;
+  const below = (child: Node | undefined): Kind | undefined => nearest(child, words, depth + 1);
+  let found = below(node.byWord.get(word));
+  if (isText(word)) return found ?? below(node.other);
+  for (const id of IDS.includes(word) ? IDS : []) if (id !== word) found ??= below(node.byWord.get(id));
+  return found;
+}

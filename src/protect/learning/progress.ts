@@ -1,0 +1,31 @@
+/**
+ * Whether one kind's or one client's requests are still being answered. As with TCP's window, only a few may be sent
+ * beyond the last timely answer before the next is in doubt. So a hang shows as soon as it starts, not when it ends.
+ */
+export class Progress {
+  running = 0;
+  answeredAt = -Infinity;
+  /** Sent since `answeredAt`, and still running. */
+  unanswered = 0;
+  /** Set while tickets wait because this is in doubt. */
+  hasWaiters = false;
+
+  /** @param window how many may be unanswered */
+  constructor(public window: number) {}
+
+  get isInDoubt(): boolean {
+    return this.unanswered >= this.window;
+  }
+
+  /** @param leastWindow the window when nothing else is running */
+  answered(leastWindow: number, now: number): void {
+    this.answeredAt = now;
+    this.unanswered = 0;
+    this.window = leastWindow + Math.floor(Math.sqrt(this.running));
+  }
+
+  /** A request that was counted as unanswered at `sentAt` no longer is. */
+  forget(sentAt: number): void {
+    if (sentAt >= this.answeredAt && this.unanswered > 0) this.unanswered--;
+  }
+}

@@ -1,0 +1,167 @@
+import { Recent } from '../../util/collections/recent.js';
+import { MINUTE, SECOND } from '../../util/units.js';
+import type { Applicant, Group, Ticket } from '../queue/ticket.js';
+import type { Assessment, Standing } from './assessment.js';
+import { Clients, type Client } from './clients.js';
+
+/** A light client sends up to five ordinary requests a second, or four at once, and asks for at most a quarter. */
+const LIGHT = { interval: SECOND / 5, burst: 3, share: 1 / 4 };
+/** A flooder asks for more than this share, beyond a burst. One request counts for at most `step` of that burst. */
+const FLOOD = { share: 1 / 3, burst: SECOND, step: SECOND / 8 };
+/** The light clients of one network are a crowd when together they ask for more than this share. */
+const CROWD: Record<Standing, number> = { regular: 1 / 2, returning: 1 / 3, stranger: 1 / 16 };
+const CROWD_BURST = 24;
+/** A client that stops asking is forgiven within this long. */
+const FORGIVEN_IN = 5 * SECOND;
+/** In an overload, a client that has asked lightly for this long becomes a regular, while regulars take under half. */
+const ACQUAINTANCE = { time: MINUTE, requests: 10 };
+
+const share = (key: string, weight: number): Group => ({ key, weight });
+const SHARES: Record<Standing, { light: readonly [Group]; heavy: Group }> = {
+  regular: { light: [share('light regulars', 128)], heavy: share('heavy regulars', 32) },
+  returning: { light: [share('light returning', 24)], heavy: share('heavy returning', 8) },
+  stranger: { light: [share('light strangers', 8)], heavy: share('heavy strangers', 1) },
+};
+const CROWD_WEIGHT = 4;
+/** No client's key has a space. */
+const LIGHT_IN_CROWD = share('light clients', 8);
+
+export const ALL_SHARES = Object.values(SHARES).flatMap(({ light, heavy }) => [...light, heavy]);
+export const EVERYONE = SHARES.stranger.light;
+
+/** What an ordinary request is like at the moment. */
+export interface Scale {
+  /** For how long it takes up the whole upstream. */
+  charge: number;
+}
+
+/**
+ * Decides whom a request shares the upstream with. Light clients of one standing stand in one line, so none does worse
+ * than first come, first served. Heavy clients and crowds share fairly by time.
+ */
+export class Standings {
+  /** Keys that have become regulars here, for other processes to be told of. */
+  onRegular: ((key: string) => void) | undefined;
+  private readonly clients = new Clients();
+  private readonly networks: Record<Standing, Recent<{ dueAt: number }>> = {
+    regular: new Recent(FORGIVEN_IN),
+    returning: new Recent(FORGIVEN_IN),
+    stranger: new Recent(FORGIVEN_IN),
+  };
+  /** For each share, until when it counts as overloaded. */
+  private readonly pressedUntil = new Map<Group, number>();
+  /** When regulars will have paid for what they have asked, at half of the upstream. */
+  private regularsDueAt = 0;
+
+  constructor(private readonly scale: Scale) {}
+
+  /** A regular needs no cookie. Anyone else who shows one is that cookie's client, whatever the address. */
+  identify({ client: key, network, visitor }: Applicant, now: number): Pick<Assessment, 'key' | 'client' | 'standing'> {
+    const known = visitor && this.clients.find(key, now);
+    const ownKey = visitor && !known?.isRegular && network !== '' ? `visitor ${visitor.id}` : key;
+    const client = this.clients.findOrAdd(ownKey, now);
+    const standing = client.isRegular || network === '' ? 'regular' : ownKey === key ? 'stranger' : 'returning';
+    return { key: ownKey, client, standing };
+  }
+
+  /** Counts an arrival, as at most one ordinary request since it may be refused, and settles its standing. */
+  asked(ticket: Ticket, assessment: Assessment, now: number): void {
+    const { client } = assessment;
+    const charge = Math.min(ticket.charge, this.scale.charge);
+    assessment.isFlooding = client.floodDueAt - now > FLOOD.burst / FLOOD.share;
+    if (assessment.isFlooding) assessment.standing = 'stranger';
+    if (!this.isLight(client, now)) [client.lightSince, client.lightRequests] = [now, 0];
+    else if (assessment.standing !== 'regular') this.considerAcquaintance(assessment, now);
+    if (assessment.standing === 'regular') this.regularsAsked(charge, now);
+    assessment.crowd = this.crowdOf(ticket.applicant.network, assessment, charge, now);
+    ticket.groups = this.groupsOf(assessment, now);
+    this.count(client, charge, now);
+  }
+
+  /** Counts the rest of what a granted request is expected to take. */
+  granted({ charge }: Ticket, { client }: Assessment, now: number): void {
+    client.servedAt = now;
+    if (charge > this.scale.charge) this.count(client, charge - this.scale.charge, now);
+  }
+
+  /** Whoever is answered while its share is not overloaded becomes a regular. */
+  answered({ groups }: Ticket, { key, client }: Assessment, now: number): void {
+    if (client.isRegular) {
+      if (!client.isKept) this.clients.keep(key, client);
+    } else if (now >= (this.pressedUntil.get(groups[0]!) ?? 0)) {
+      this.promote(key, client);
+    }
+  }
+
+  /** A ticket has been refused, or has joined a long line. */
+  pressed({ groups }: Ticket, until: number): void {
+    this.pressedUntil.set(groups[0]!, until);
+  }
+
+  /** Another process has made this client a regular. */
+  adopt(key: string, now: number): void {
+    this.clients.findOrAdd(key, now).isRegular = true;
+  }
+
+  isLight({ lightDueAt }: Client, now: number): boolean {
+    return lightDueAt - now <= LIGHT.burst * this.lightInterval + 1;
+  }
+
+  groupsOf({ key, client, standing, crowd }: Assessment, now: number): readonly Group[] {
+    const { light, heavy } = SHARES[standing];
+    const isLight = this.isLight(client, now);
+    if (crowd === undefined) return isLight ? light : [heavy, { key, weight: 1 }];
+    return [heavy, { key: `crowd ${crowd}`, weight: CROWD_WEIGHT }, isLight ? LIGHT_IN_CROWD : { key, weight: 1 }];
+  }
+
+  private get lightInterval(): number {
+    return Math.max(LIGHT.interval, this.scale.charge / LIGHT.share);
+  }
+
+  private count(client: Client, charge: number, now: number): void {
+    const { lightInterval } = this;
+    const light = (charge / this.scale.charge) * lightInterval;
+    client.lightDueAt = afterAsking(client.lightDueAt, light, LIGHT.burst * lightInterval, now);
+    const flood = Math.min(charge, FLOOD.step) / FLOOD.share;
+    client.floodDueAt = afterAsking(client.floodDueAt, flood, FLOOD.burst / FLOOD.share, now);
+  }
+
+  /** Cookies gain a crowd nothing, so its returning clients are strangers again. */
+  private crowdOf(network: string, assessment: Assessment, charge: number, now: number): string | undefined {
+    const { standing, client } = assessment;
+    if (network === '') return undefined;
+    const networks = this.networks[standing];
+    let meter = networks.renew(network, now);
+    if (!meter) networks.set(network, (meter = { dueAt: now }));
+    const interval = Math.min(this.scale.charge / CROWD[standing], this.lightInterval / 2);
+    const isCrowd = meter.dueAt - now > CROWD_BURST * interval;
+    if (this.isLight(client, now))
+      meter.dueAt = afterAsking(meter.dueAt, (charge / this.scale.charge) * interval, CROWD_BURST * interval, now);
+    if (isCrowd && standing === 'returning') assessment.standing = 'stranger';
+    return isCrowd ? network : undefined;
+  }
+
+  private considerAcquaintance(assessment: Assessment, now: number): void {
+    const { key, client } = assessment;
+    const isAcquainted = ++client.lightRequests >= ACQUAINTANCE.requests && now - client.lightSince >= ACQUAINTANCE.time;
+    if (!isAcquainted || this.regularsDueAt > now) return;
+    // What it will ask in its next second counts now, so that a whole pool cannot slip in at once.
+    this.regularsAsked((SECOND / LIGHT.interval) * this.scale.charge, now);
+    this.promote(key, client);
+    assessment.standing = 'regular';
+  }
+
+  private regularsAsked(charge: number, now: number): void {
+    this.regularsDueAt = Math.min(Math.max(this.regularsDueAt, now - SECOND) + 2 * charge, now + FORGIVEN_IN);
+  }
+
+  private promote(key: string, client: Client): void {
+    client.isRegular = true;
+    this.onRegular?.(key);
+  }
+}
+
+/** GCRA's arithmetic, with a bound on the debt. */
+function afterAsking(dueAt: number, cost: number, burst: number, now: number): number {
+  return Math.min(Math.max(dueAt, now) + cost, now + burst + Math.max(FORGIVEN_IN, cost));
+}
