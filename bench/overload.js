@@ -1,5 +1,6 @@
-// Who gets served when a service is overloaded. Each gateway has one config for all scenarios, and starts cold
-// for each. Usage: npm run bench:overload [-- SCENARIO…]; a full run redraws docs/overload.svg.
+// Who gets served when a service is overloaded. Each gateway starts afresh for each scenario, and only the tuned
+// HAProxy is told what is coming. Usage: [GATEWAYS=regex] npm run bench:overload [-- SCENARIO…]; a full run redraws
+// docs/overload.svg.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
@@ -11,23 +12,21 @@ import { scenarios } from './overload/scenarios.js';
 
 need('nginx', 'haproxy');
 
-const weir = (concurrency) => (service) =>
-  weirWith(
-    {
-      upstreams: { service: { url: `http://127.0.0.1:${service}`, protect: { concurrency, max_wait: '1s' } } },
-      routes: [{ upstream: 'service' }],
-    },
-    {},
-  );
+const weir =
+  (protect, more) =>
+  (service, { maxWait = '1s', protect: wanted }) => {
+    const settings = { concurrency: 8, max_wait: maxWait, ...wanted, ...protect };
+    const upstreams = { service: { url: `http://127.0.0.1:${service}`, protect: settings } };
+    return weirWith({ upstreams, routes: [{ upstream: 'service' }], ...more }, {});
+  };
 
-const haproxy = (ranking) => async (service) => {
+/** Requests that meet the condition `apart` get three of the service's workers, and the rest get five. */
+const haproxy = (setupFor) => async (service, scenario) => {
+  const { rules = '', apart, queueTimeout = scenario.maxWait ?? '1s' } = setupFor(scenario);
   const port = await freePort();
-  const text = `listen gateway
-    bind 127.0.0.1:${port}
-    timeout queue 1s
-    ${ranking}
-    server service 127.0.0.1:${service} maxconn 8`;
-  return haproxyWith(text, { port });
+  const backend = (slots) => `timeout queue ${queueTimeout}\n server service 127.0.0.1:${service} maxconn ${slots}`;
+  const rest = apart ? `use_backend apart if { ${apart} }\n ${backend(5)}\nbackend apart\n ${backend(3)}` : backend(8);
+  return haproxyWith(`listen gateway\n bind 127.0.0.1:${port}\n ${rules}\n ${rest}`, { port });
 };
 
 async function nginx(service) {
@@ -42,22 +41,30 @@ async function nginx(service) {
   return nginxWith(http, { port });
 }
 
-const gateways = {
-  Weir: weir(8),
-  'Weir, auto': weir('auto'),
-  'HAProxy, ranked': haproxy(`stick-table type ip size 1k expire 30s store http_req_rate(3s)
+const BY_RATE = `stick-table type ip size 100k expire 30s store http_req_rate(3s)
     http-request track-sc0 src
-    http-request set-priority-class sc_http_req_rate(0)`),
-  HAProxy: haproxy(''),
-  nginx,
-};
+    http-request set-priority-class sc_http_req_rate(0)`;
+
+/** Each with the scenarios that it takes part in. */
+const gateways = [
+  ['Weir', weir(), () => true],
+  ['Weir, 2 workers', weir({}, { workers: 2 }), () => true],
+  ['Weir, auto', weir({ concurrency: 'auto' }), ({ isCold }) => !isCold],
+  ['Weir, fair_by: global', weir({ fair_by: 'global' }), ({ isCold }) => isCold],
+  ['HAProxy, tuned', haproxy(({ tuned }) => tuned), ({ isWarm }) => isWarm],
+  ['HAProxy, ranked', haproxy(() => ({ rules: BY_RATE })), () => true],
+  ['HAProxy', haproxy(() => ({})), () => true],
+  ['nginx', nginx, ({ tuned }) => !tuned],
+];
+const wanted = new RegExp(process.env.GATEWAYS ?? '');
 
 /** All gateways run side by side, so that whatever the machine does, it does to all of them. */
-async function play(scenario) {
+async function play(name, scenario) {
   const stages = [];
-  for (const [name, startGateway] of Object.entries(gateways)) {
-    const world = fork(benchPath('overload/world.js'), [scenario]);
-    stages.push({ name, world, gateway: await startGateway((await once(world, 'message'))[0]) });
+  for (const [gatewayName, startGateway, takesPart] of gateways) {
+    if (!takesPart(scenario) || !wanted.test(gatewayName)) continue;
+    const world = fork(benchPath('overload/world.js'), [name]);
+    stages.push({ name: gatewayName, world, gateway: await startGateway((await once(world, 'message'))[0], scenario) });
   }
   return Promise.all(
     stages.map(async ({ name, world, gateway }) => {
@@ -69,22 +76,33 @@ async function play(scenario) {
   );
 }
 
+const percent = (share) => `${(share * 100).toFixed(1)}%`;
+const milliseconds = (ms) => `${ms.toFixed(ms < 10 ? 1 : 0)} ms`;
+const COLUMNS = [
+  ['users served', 'served', percent],
+  ['p95 unloaded', 'unloadedP95', milliseconds],
+  ['p95', 'p95', milliseconds],
+  ['p99', 'p99', milliseconds],
+  ['visits', 'visits', percent],
+  ['goodput', 'goodput', (share) => share.toFixed(2)],
+  ['busy', 'busy', (share) => share.toFixed(2)],
+  ['median refusal', 'refusedIn', milliseconds],
+  ['most at the service', 'mostAtService', String],
+];
+
 console.log(machine());
 const runs = [];
-for (const [scenario, { title }] of chosen(scenarios)) {
-  const results = await play(scenario);
-  runs.push({ title, results });
-  const show = (value, format) => (value === undefined ? '' : format(value));
-  table(title, [
-    ['gateway', 'polite served', 'their p99', 'goodput', 'median refusal', 'most at the service'],
-    ...results.map(({ name, politeServed, politeP99, goodput, refusedIn, mostAtService }) => [
-      name,
-      show(politeServed, (share) => `${(share * 100).toFixed(1)}%`),
-      show(politeP99, (ms) => `${Math.round(ms)} ms`),
-      goodput.toFixed(2),
-      show(refusedIn, (ms) => `${ms.toFixed(ms < 10 ? 1 : 0)} ms`),
-      mostAtService,
+for (const [name, scenario] of chosen(scenarios)) {
+  const results = await play(name, scenario);
+  const columns = COLUMNS.filter(([, key]) => results.some((result) => result[key] !== undefined));
+  if (scenario.isWarm) runs.push({ title: scenario.title, results });
+  table(scenario.title, [
+    ['gateway', ...columns.map(([title]) => title)],
+    ...results.map((result) => [
+      result.name,
+      ...columns.map(([, key, show]) => (result[key] === undefined ? '' : show(result[key]))),
     ]),
   ]);
 }
-if (runs.length === Object.keys(scenarios).length) writeFileSync(benchPath('../docs/overload.svg'), chart(runs));
+const isWhole = !process.env.GATEWAYS && runs.length === Object.values(scenarios).filter(({ isWarm }) => isWarm).length;
+if (isWhole) writeFileSync(benchPath('../docs/overload.svg'), chart(runs));

@@ -15,8 +15,9 @@ import {
   traefik,
   upstream,
   weir,
+  weirWith,
 } from './lib/contenders.js';
-import { installPeers, LOAD_CORE, machine, need, writeScratch } from './lib/processes.js';
+import { CONTENDER_CORE, installPeers, LOAD_CORE, machine, need, writeScratch } from './lib/processes.js';
 import { race, wrk } from './lib/race.js';
 import { buildWithout, SHORTCUTS } from './lib/shortcuts.js';
 import { chosen, quantile, table } from './lib/report.js';
@@ -72,6 +73,38 @@ async function features() {
   const contenders = [];
   for (const { burst, ...settings } of variants) contenders.push({ ...(await weir(service, settings)), burst });
   await race('What features cost', contenders, wrk());
+}
+
+/** 100,000 clients, by X-Forwarded-For, and as many URLs. */
+async function crowd() {
+  const script = writeScratch(
+    'crowd.lua',
+    `local requests, n = {}, 0
+    function init()
+      for i = 1, 100000 do
+        local address = string.format('%d.%d.%d.7', 11 + i % 100, math.floor(i / 100) % 250, math.floor(i / 25000))
+        local title = tostring(i * 7919 % 100003):gsub('%d', function(digit) return string.char(97 + digit) end)
+        requests[i] = wrk.format('GET', '/wiki/' .. title .. '?rev=' .. i, { ['X-Forwarded-For'] = address })
+      end
+      math.randomseed(os.time())
+      n = math.random(100000)
+    end
+    function request() n = n % 100000 + 1 return requests[n] end`,
+  );
+  const variants = {
+    Weir: undefined,
+    'through protect, free slots': { concurrency: 100 },
+    'through protect, queueing': { concurrency: 32 },
+  };
+  const contenders = [];
+  for (const [name, protect] of Object.entries(variants)) {
+    const upstreams = { service: { url: `http://127.0.0.1:${service.port}`, protect } };
+    const routes = [{ upstream: 'service', limits: { rate: `${NEVER_REACHED}/s` } }];
+    contenders.push(
+      await weirWith({ trusted_proxies: '127.0.0.1', upstreams, routes }, { name, core: CONTENDER_CORE }),
+    );
+  }
+  await race('100,000 clients and URLs', contenders, wrk({ args: ['-s', script] }));
 }
 
 /** A second of 100-byte messages, each sent when the last has come back, on 64 sockets. */
@@ -168,6 +201,7 @@ const scenarios = {
   tls: async () => race('TLS', await startAll([weir, fastify], { tls: certificate() }), wrk({ scheme: 'https' })),
   websocket,
   features,
+  crowd,
   latency,
   baseline,
   internals,

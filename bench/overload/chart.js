@@ -1,9 +1,9 @@
 const PANELS = [
-  { title: 'Polite requests served', key: 'politeServed', most: 1, show: (share) => `${Math.round(share * 100)}%` },
-  { title: 'Their p99 (shorter is better)', key: 'politeP99', most: 1400, show: (ms) => `${Math.round(ms)} ms` },
-  { title: 'Goodput, share of capacity', key: 'goodput', most: 1, show: (share) => share.toFixed(2) },
+  { title: "Users' requests served", key: 'served', most: 1, show: (share) => `${Math.round(share * 100)}%` },
+  { title: 'Their p95 (shorter is better)', key: 'p95', most: 2100, show: (ms) => `${Math.round(ms)} ms` },
+  { title: 'Pages in time, share of capacity', key: 'goodput', most: 1, show: (share) => share.toFixed(2) },
 ];
-const COLOURS = ['#0b6e99', '#6db7d9', '#c98a2b', '#a9a9a9', '#6f6f6f'];
+const COLOURS = ['#0b6e99', '#3b93bb', '#6db7d9', '#c98a2b', '#a9a9a9', '#6f6f6f'];
 const [LEFT, PANEL, BAR, ROW] = [150, 245, 175, 15];
 
 /** `runs` is a list of { title, results: [{ name, …figures }] }. Returns an SVG. */

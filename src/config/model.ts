@@ -63,7 +63,10 @@ export interface Upstream extends Omit<UpstreamSettings, 'tls' | 'timeout'> {
   waiting_room: { page: string | undefined } | undefined;
 }
 
-export interface Route extends Pick<RouteSettings, 'host' | 'methods' | 'when' | 'replace_prefix' | 'priority' | 'max_slots'> {
+export interface Route extends Pick<
+  RouteSettings,
+  'host' | 'methods' | 'when' | 'replace_prefix' | 'priority' | 'max_slots'
+> {
   name: string;
   origin: Step[];
   pattern: { kind: 'path' | 'exact'; path: string } | { kind: 'regex'; regex: RegExp };

@@ -128,10 +128,14 @@ export class Engine {
     const now = this.clock.now();
     if (now - this.pauseReportedAt < SECOND) return;
     this.pauseReportedAt = now;
-    const spared = pattern.length === 0 ? 'all requests' : `the kind of request that it refused, on route ${route.name}`;
+    const spared =
+      pattern.length === 0 ? 'all requests' : `the kind of request that it refused, on route ${route.name}`;
     const length = formatDuration(Math.ceil((until - now) / SECOND) * SECOND);
     const fields = { upstream: route.upstream.name, target, route: route.name };
-    this.log.warn(fields, `${target} keeps answering ${status} with Retry-After, so is paused for ${length} for ${spared}`);
+    this.log.warn(
+      fields,
+      `${target} keeps answering ${status} with Retry-After, so is paused for ${length} for ${spared}`,
+    );
   }
 
   countsAsDelay({ upstream }: Route, waited: number): boolean {

@@ -111,7 +111,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
 
   override replied(target: string, status: number, headers: RawHeaders, isStream = false): void {
     const retryAfter = status >= 400 ? firstHeader(headers, 'retry-after') : undefined;
-    const reply = { target, status, retryAfter, isEventStream: isStream };
+    const reply = { target, status, retryAfter, isStream };
     const pause = this.gate.observe(this.place.ticket, reply);
     this.passed?.gate.observe(this.passed.ticket, reply);
     if (pause) this.engine.reportPause(this.routed, pause, status);
@@ -176,7 +176,8 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
     const { network, visitor } = this.applicant;
     const problem: Problem = { code, retryIn, custom: this.protect.refusal, isFromQueue: true };
     const isBusy = code === 'queue_full' || code === 'wait_too_long';
-    if (!waiting_room || !isBusy || network === '' || (this.queueing?.standing === 'regular' && !visitor)) return problem;
+    if (!waiting_room || !isBusy || network === '' || (this.queueing?.standing === 'regular' && !visitor))
+      return problem;
     return this.engine.waitingRoom?.receive(request, problem, waiting_room.page, visitor !== undefined) ?? problem;
   }
 }

@@ -67,7 +67,8 @@ export class Availability {
 
   nextPauseEnd(now: number): number {
     let next = Infinity;
-    for (const { until } of this.hasPauses ? this.pauses.byName.values() : []) if (until > now) next = Math.min(next, until);
+    for (const { until } of this.hasPauses ? this.pauses.byName.values() : [])
+      if (until > now) next = Math.min(next, until);
     return next;
   }
 
@@ -81,7 +82,13 @@ export class Availability {
   }
 
   /** As `Pauses.replied`. */
-  replied(target: string, words: Words, objection: Objection | undefined, isProbe: boolean, now: number): Pause | undefined {
+  replied(
+    target: string,
+    words: Words,
+    objection: Objection | undefined,
+    isProbe: boolean,
+    now: number,
+  ): Pause | undefined {
     if (objection && (!this.canPause || !this.targets.includes(target))) return undefined;
     const pause = this.pauses.replied(target, words, objection, isProbe, now);
     if (pause) this.unshared = [...this.unshared.filter(([name]) => name !== pause.name), [pause.name, pause.until]];

@@ -130,7 +130,8 @@ export class Dispatcher {
   /** The slots that each share of each lane holds or could use. */
   claims(): Claim[] {
     const running = this.queue.lanes.map(() => ALL_SHARES.map(() => 0));
-    for (const { applicant, groups } of this.assessor.running) running[applicant.lane]![ALL_SHARES.indexOf(groups[0]!)]!++;
+    for (const { applicant, groups } of this.assessor.running)
+      running[applicant.lane]![ALL_SHARES.indexOf(groups[0]!)]!++;
     return this.queue.lanes.flatMap((branch, lane) => {
       const open = branch.backlog.size > 0 ? this.openLevel(lane) : -1;
       const unyielding = Math.min(open, this.unyieldingLevel(lane));

@@ -31,7 +31,7 @@ export interface Observation {
   target: string;
   status: number;
   retryAfter: string | undefined;
-  isEventStream: boolean;
+  isStream: boolean;
 }
 
 /**
@@ -44,7 +44,14 @@ export class Gate implements CapacityUser {
   capacity = new Capacity(this.slots);
   /** Called when this process is left with that many of the slots, and so should keep no more connections. */
   onLease: ((slots: number) => void) | undefined;
-  private readonly figures: Figures = { slots: Infinity, interval: 0, processes: 1, isFair: true, leavesRoom: false, mostSlow: Infinity };
+  private readonly figures: Figures = {
+    slots: Infinity,
+    interval: 0,
+    processes: 1,
+    isFair: true,
+    leavesRoom: false,
+    mostSlow: Infinity,
+  };
   readonly assessor = new Assessor(this.figures);
   readonly dispatcher: Dispatcher;
   private readonly notices = new Notices();
@@ -157,7 +164,7 @@ export class Gate implements CapacityUser {
     ticket.isAnswered = true;
     if (assessment && ticket.state === 'holding') {
       this.slots.observe(ticket, assessment.kind, reply?.status, this.waiting, this.assessor.room, now);
-      if (reply?.isEventStream && this.assessor.streamStarted(assessment, now)) this.dispatcher.reconsider(now);
+      if (reply?.isStream && this.assessor.streamStarted(assessment, now)) this.dispatcher.reconsider(now);
     }
     if (!reply) return undefined;
     const { target, status, retryAfter } = reply;
@@ -240,9 +247,17 @@ export class Gate implements CapacityUser {
     const { queue } = this.dispatcher;
     const { maxWait, assessment } = ticket;
     if (this.dispatcher.lacksRoom(ticket)) ticket.waitedFor = 'room';
-    ticket.waitedFor ??= this.isInner ? 'max_slots' : this.slots.inUse < this.slots.limit && this.figures.interval > 0 ? 'rate' : 'slots';
+    ticket.waitedFor ??= this.isInner
+      ? 'max_slots'
+      : this.slots.inUse < this.slots.limit && this.figures.interval > 0
+        ? 'rate'
+        : 'slots';
     // How long requests took before a quiet spell is too little to go by, if one of them would use up the wait.
-    const isUnsure = this.figures.interval === 0 && 2 * (assessment?.expected ?? 0) > maxWait && now - this.idleAt < maxWait;
+    const expected = assessment?.kind.expected;
+    const isStale = expected === undefined || (2 * expected > maxWait && now - this.idleAt < maxWait);
+    const isUnsure =
+      (isStale || this.slots.isGrowingFast || this.assessor.mostLeaveWithin(maxWait, now)) &&
+      this.figures.interval === 0;
     const wait = this.waitFor(isUnsure ? 0 : queue.ahead(ticket), ticket, now);
     if (wait > maxWait + INSTANT || (maxWait === 0 && !this.capacity.isUndecided)) return this.lateness(ticket, now);
     if (now + wait > this.closesAt) return 'shutting_down';
@@ -307,6 +322,7 @@ export class Gate implements CapacityUser {
   private refuse(ticket: Ticket, code: ProblemCode, now: number): void {
     this.end(ticket, now);
     this.assessor.pressed(ticket, now);
+    if (ticket.assessment) this.assessor.standings.refused(ticket, ticket.assessment, now);
     this.notices.add(ticket, { code, retryIn: this.retryInFor(ticket, now) });
   }
 
@@ -332,7 +348,11 @@ export class Gate implements CapacityUser {
     const duration = now - ticket.grantedAt;
     this.capacity.free(duration);
     this.sendPacer.leave(ticket);
-    this.dispatcher.queue.correct(ticket, this.assessor.chargeFor(duration, ticket.applicant.cost) - ticket.charge, now);
+    this.dispatcher.queue.correct(
+      ticket,
+      this.assessor.chargeFor(duration, ticket.applicant.cost) - ticket.charge,
+      now,
+    );
     if (this.assessor.finished(ticket, assessment, now)) this.dispatcher.reconsider(now);
   }
 
@@ -354,7 +374,11 @@ export class Gate implements CapacityUser {
     const { opensAt } = this;
     const isPolled = this.dispatcher.hasPassedOver || opensAt <= now + INSTANT;
     const pauseEndsAt = this.availability.nextPauseEnd(now);
-    const time = Math.min(opensAt > now + INSTANT ? opensAt : Infinity, pauseEndsAt, isPolled ? now + RECONSIDER_EVERY : Infinity);
+    const time = Math.min(
+      opensAt > now + INSTANT ? opensAt : Infinity,
+      pauseEndsAt,
+      isPolled ? now + RECONSIDER_EVERY : Infinity,
+    );
     if (time < this.wakeUp.time) this.wakeUp.set(time);
   }
 }

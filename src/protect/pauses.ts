@@ -55,7 +55,13 @@ export class Pauses {
   }
 
   /** Takes note of a reply, and returns the pause that it starts or renews, if it does. */
-  replied(target: string, words: Words, objection: Objection | undefined, isProbe: boolean, now: number): Pause | undefined {
+  replied(
+    target: string,
+    words: Words,
+    objection: Objection | undefined,
+    isProbe: boolean,
+    now: number,
+  ): Pause | undefined {
     const pause = this.byName.size > 0 ? this.covering(target, words) : undefined;
     // Replies to requests sent before the pause say nothing new.
     if (pause && !isProbe) return undefined;
@@ -77,7 +83,13 @@ export class Pauses {
     for (const old of this.byName.values()) if (old.until < now - LONGEST_PAUSE) this.byName.delete(old.name);
     const [, target = name, written] = /^(.*) ([\d.]+)$/.exec(name) ?? [];
     const pattern = written?.split('.').map(Number) ?? [];
-    const pause = { name, target, pattern, until: Math.max(until, this.byName.get(name)?.until ?? 0), isProbing: false };
+    const pause = {
+      name,
+      target,
+      pattern,
+      until: Math.max(until, this.byName.get(name)?.until ?? 0),
+      isProbing: false,
+    };
     this.byName.set(name, pause);
     return pause;
   }

@@ -82,13 +82,16 @@ export const FAMILIES: Family[] = [
   distribution('queue_wait_seconds', 'How long forwarded requests waited, by upstream.', ({ traffic }) =>
     by('upstream', traffic.upstreams, ({ wait }) => histogram(wait)),
   ),
-  counter('queue_requests_total', "Requests at an upstream's queue, by standing, waited_for and result.", ({ traffic }) =>
-    by('upstream', traffic.upstreams, ({ queueing }) =>
-      Object.entries(queueing).map(([name, value]) => {
-        const [standing = '', waited_for = '', result = ''] = name.split(' ');
-        return { labels: { standing, waited_for, result }, value };
-      }),
-    ),
+  counter(
+    'queue_requests_total',
+    "Requests at an upstream's queue, by standing, waited_for and result.",
+    ({ traffic }) =>
+      by('upstream', traffic.upstreams, ({ queueing }) =>
+        Object.entries(queueing).map(([name, value]) => {
+          const [standing = '', waited_for = '', result = ''] = name.split(' ');
+          return { labels: { standing, waited_for, result }, value };
+        }),
+      ),
   ),
   gauge('queue_length', 'Requests waiting for a protected upstream.', ({ upstreams }) =>
     by('upstream', upstreams, ({ queue }) => alone(queue?.waiting)),

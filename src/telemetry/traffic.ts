@@ -57,7 +57,8 @@ export class TrafficCounter {
     }
     if (route && queueing) {
       const result = decision === 'forwarded' || decision === 'delayed' ? 0 : decision === 'abandoned' ? 2 : 1;
-      const row = STANDINGS.indexOf(queueing.standing) * REASONS.length + REASONS.indexOf(queueing.waitedFor ?? 'nothing');
+      const row =
+        STANDINGS.indexOf(queueing.standing) * REASONS.length + REASONS.indexOf(queueing.waitedFor ?? 'nothing');
       entry(this.upstreams, route.upstream.name, newUpstream).queueing[row * RESULTS.length + result]!++;
     }
     if (route && problem?.isFromQueue) {

@@ -19,7 +19,7 @@ const NOTABLE = new HeaderNames([
 export class UpstreamReply implements ReplyHead {
   readonly headers: RawHeaders = [];
   length: number | undefined;
-  isEventStream = false;
+  private isEventStream = false;
   /** Whether it is made line by line for as long as someone reads, so that closing is how to stop it. */
   isOpenEnded = false;
   hasLocation = false;

@@ -203,7 +203,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     const { permit, routed } = this.options;
     if (reply.bindsConnection) connection.isBound = true;
     target.health.replied(reply.status);
-    if (state.phase !== 'expired') permit.replied(target.address.url, reply.status, reply.headers, reply.isEventStream);
+    if (state.phase !== 'expired') permit.replied(target.address.url, reply.status, reply.headers, reply.isStream);
     if (state.phase !== 'sent') return void (hasEnd(reply) || this.finish());
 
     this.state = { phase: 'receiving', attempt, reply };

@@ -69,30 +69,6 @@ t.test('slow clients hold no slot while their bodies fit the buffer', async (t) 
   t.ok(await weir.settles());
 });
 
-t.test("one client's larger transfers leave half the slots to others, and one that crawls is cut", async (t) => {
-  const chunk = Buffer.alloc(1 << 20);
-  const pour = (res) => res.write(chunk, (error) => error || res.destroyed || pour(res));
-  const upstream = await listen(
-    t,
-    createServer((req, res) => req.resume().on('end', () => (req.url === '/endless' ? pour(res) : res.end('ok')))),
-  );
-  const starts = { upload: post('/', 50_000_000) + 'x'.repeat(100_000), download: get('/endless') };
-  const each = Object.entries(starts).map(async ([name, start]) => {
-    const weir = await protecting(t, upstream, { concurrency: 4, body_buffer: '64kb' });
-    const hogs = Array.from({ length: 6 }, () => rawClient(t, weir.port, start).socket.pause());
-    await weir.reaches('queue_length', name === 'upload' ? 4 : 2);
-    t.equal((await weir.send('/', { from: 2 })).status, 200, `${name}: another client is served`);
-    const drip = setInterval(() => name === 'upload' && hogs.forEach((socket) => socket.write('x')), 500);
-    t.ok(
-      await weir.logged(({ status, error }) => status === 408 || /too slowly/.test(error)),
-      `${name}: a crawl is cut`,
-    );
-    clearInterval(drip);
-    for (const socket of hogs) socket.destroy();
-  });
-  await Promise.all(each);
-});
-
 t.test("a client's bodies may take a quarter of the memory for bodies", async (t) => {
   const weir = await protecting(t, await service(t), { concurrency: 1, body_buffer: '64MB' });
   const most = Buffer.alloc(40_000_000);

@@ -256,7 +256,7 @@ t.test('a stream that one end has stopped reading is cut, and frees its slot', a
     ],
   };
   for (const [name, [request, reply, upload]] of Object.entries(cases)) {
-    const protect = { concurrency: 1, hold_streams: true, body_buffer: '64kb' };
+    const protect = { concurrency: 1, hold_streams: true, body_buffer: '64kb', spool: 0 };
     const weir = await proxyTo(t, (await rawService(t, reply)).url, {
       upstream: { protect, timeout: { read: '300ms' } },
     });

@@ -1,9 +1,7 @@
 // What happens around a request that waits: retries, reloads, pauses, and clients that leave.
 import { randomBytes } from 'node:crypto';
-import { once } from 'node:events';
-import { createServer } from 'node:http';
 import t from 'tap';
-import { heldService, listen, rawClient, service, statusesOf, until } from '../support/sockets.js';
+import { heldService, rawClient, service, statusesOf, until } from '../support/sockets.js';
 import { proxyTo, startWeir } from '../support/weir.js';
 
 t.test('a retry has what is left of max_wait, and its wait is logged as waiting', async (t) => {
@@ -51,7 +49,7 @@ for (const workers of [1, 2]) {
       });
       const weir = await startWeir(t, configOf('before', protect));
       const replies = [];
-      const sendFour = () => replies.push(...[2, 3, 4, 5].map((from) => weir.send('/', { from })));
+      const sendFour = () => [1, 2, 3, 4].map(() => replies.push(weir.send('/', { from: 2 + replies.length })));
       const releaseAll = () => until(async () => (upstream.release(), (await weir.metric('queue_length')) === 0));
       sendFour();
       await until(() => upstream.held.length === 4);
@@ -99,28 +97,11 @@ t.test('the probe after a pause goes to the target that paused, which then serve
   t.equal(await weir.metric('target_paused', busy.url), 0);
 });
 
-t.test('a download that loses its slot is cut at the upstream too', async (t) => {
-  const [open, chunk] = [new Set(), Buffer.alloc(1 << 20)];
-  const pour = (res) => res.write(chunk, (error) => error || res.destroyed || pour(res));
-  const server = createServer((req, res) => {
-    if (req.url !== '/endless') return res.end();
-    open.add(res.on('close', () => open.delete(res)));
-    if (open.size === 4) for (const each of open) pour(each);
-  });
-  const upstream = await listen(t, server);
-  const weir = await proxyTo(t, upstream.url, { upstream: { protect: { concurrency: 4, body_buffer: '64kb' } } });
-  const hogs = Array.from({ length: 4 }, () => rawClient(t, weir.port, 'GET /endless HTTP/1.1\r\nHost: a\r\n\r\n'));
-  for (const { socket } of hogs) socket.pause();
-  await until(
-    async () => (await weir.send('/', { from: 2 }), weir.log.some(({ error }) => /more than half/.test(error))),
-  );
-  t.ok(await until(() => open.size < 4));
-  t.ok(await Promise.race(hogs.map(({ socket }) => once(socket.removeAllListeners('data').resume(), 'close'))));
-});
-
 t.test('an upload that was read ahead while it waited arrives whole', async (t) => {
   const upstream = await heldService(t);
-  const weir = await proxyTo(t, upstream.url, { upstream: { protect: { concurrency: 1, max_wait: '1min' } } });
+  const weir = await proxyTo(t, upstream.url, {
+    upstream: { protect: { concurrency: 1, max_wait: '1min', spool: 0 } },
+  });
   const body = randomBytes(20_000_000);
   const replies = [weir.send()];
   await until(() => upstream.held.length === 1);

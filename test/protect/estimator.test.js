@@ -16,6 +16,7 @@ function run({
   demand,
   concurrency = 'auto',
   seed = 1,
+  maxWait = '1s',
   fails,
 }) {
   const random = randomFrom(seed);
@@ -37,7 +38,7 @@ function run({
       });
     }
   };
-  const simulation = new Simulation(protecting({ concurrency, max_wait: '1s' }), (request, reply) => {
+  const simulation = new Simulation(protecting({ concurrency, max_wait: maxWait }), (request, reply) => {
     backlog.push({ request, reply });
     startWork();
   });
@@ -154,4 +155,64 @@ t.test('min and max bound it', async (t) => {
     run({ workers: () => size, work: uniform(20, 60), seconds: 20, demand: 900, concurrency: { min: 12, max: 20 } });
   t.equal(bounded(100).simulation.mostInService, 20);
   t.ok(bounded(2).during(0).meanLimit >= 12);
+});
+
+t.test('a slow service, from a cold start', async (t) => {
+  const large = run({ workers: () => 500, work: uniform(900, 1100), seconds: 17, demand: 250, maxWait: '2s' });
+  large.simulation.advance(5000);
+  const { requests, sent } = large.simulation;
+  t.ok(sent.length > 0.9 * requests.length, `${sent.length} of ${requests.length} at half of 500 workers`);
+  for (const demand of [2, 20]) {
+    const { during } = run({ workers: () => 1, work: uniform(900, 1100), seconds: 120, demand });
+    expect(t, `one worker, offered ${demand}/s`, during(15), 0.9, 2.5);
+  }
+});
+
+t.test('after a burst of errors, light traffic is all served within seconds', async (t) => {
+  const simulation = new Simulation(protecting({ concurrency: 'auto', max_wait: '2s' }), ({ fails }, reply) =>
+    simulation.clock.after(fails ? 1 : 500, () => reply(fails ? 503 : 200)),
+  );
+  for (let n = 0; n < 30; n++) simulation.send({ from: client(n), fails: true });
+  simulation.advance(1000);
+  t.ok(simulation.upstream.gate.slots.limit < 4);
+  simulation.stream(20, 20_000, { from: client(1) });
+  simulation.advance(25_000);
+  t.same(
+    new Set(simulation.requests.filter(({ arrivedAt }) => arrivedAt > 4000).map(({ status }) => status)),
+    new Set([200]),
+  );
+});
+
+t.test('an endpoint that always fails does not lower it', async (t) => {
+  for (const others of [0, 50]) {
+    const simulation = new Simulation(protecting({ concurrency: 'auto' }), ({ url }, reply) =>
+      simulation.clock.after(url === '/broken' ? 2 : 40, () => reply(url === '/broken' ? 502 : 200)),
+    );
+    simulation.stream(200, 30_000, { url: '/broken' });
+    if (others) simulation.stream(others, 30_000, { from: client(2), url: '/page' });
+    simulation.advance(30_000);
+    t.ok(simulation.upstream.gate.slots.limit >= 10, `${simulation.upstream.gate.slots.limit}`);
+  }
+});
+
+t.test('a service that fails its excess at once', async (t) => {
+  for (const [status, size] of [
+    [500, 8],
+    [429, 8],
+    [503, 3],
+    [500, 40],
+  ]) {
+    const random = randomFrom(size);
+    let busy = 0;
+    const simulation = new Simulation(protecting({ concurrency: 'auto', max_wait: '1s' }), (_, reply) => {
+      if (busy >= size) return simulation.clock.after(1, () => reply(status));
+      busy++;
+      simulation.clock.after(20 + 40 * random(), () => (busy--, reply()));
+    });
+    simulation.stream(size * 55, 40_000, {});
+    simulation.advance(40_000);
+    const sent = simulation.sent.filter(({ sentAt }) => sentAt > 10_000);
+    const good = sent.filter(({ status }) => status === 200).length;
+    t.ok(good > 0.95 * sent.length && good > 0.85 * size * 25 * 30, `${good} of ${sent.length} at ${size}`);
+  }
 });

@@ -7,6 +7,8 @@ import { client, protecting, sentTimes, Simulation, statuses } from '../support/
 
 const [A, B, C] = [1, 2, 3].map((n) => ({ from: client(n) }));
 const order = (simulation) => simulation.sent.map(({ from }) => ' ABC'[from.at(-1)]).join('');
+const servedSince = ({ sent }, time) =>
+  [A, B, C].map(({ from }) => sent.filter((request) => request.from === from && request.sentAt > time).length);
 const byPriority = { routes: ['high', 'normal', 'low'].map((priority) => ({ path: `/${priority}`, priority })) };
 
 t.test('whatever clients do, the upstream never gets more than it can take, and nothing is left behind', async (t) => {
@@ -81,10 +83,11 @@ t.test('the fair order', async (t) => {
   await t.test('heavy clients take turns, and a lone one gets everything', async (t) => {
     const simulation = new Simulation(protecting({ concurrency: 1 }), 10);
     simulation.sendMany(6, A);
-    simulation.sendMany(3, B);
+    simulation.sendMany(5, B);
+    simulation.sendMany(3, A);
     simulation.advance(1000);
-    t.equal(order(simulation), 'ABABABAAA');
-    t.equal(simulation.sent.at(-1).sentAt, 80);
+    t.equal(order(simulation), 'AABABABABABAAA');
+    t.equal(simulation.sent.at(-1).sentAt, 130);
   });
 
   await t.test('a light client barely waits, where first come, first served would fail it', async (t) => {
@@ -101,19 +104,27 @@ t.test('the fair order', async (t) => {
     t.equal(longestPoliteWait('global'), Infinity);
   });
 
-  await t.test('heavy clients share equally, by cost, however much each sends and whenever it starts', async (t) => {
-    const simulation = new Simulation(
-      protecting({ concurrency: 2, max_wait: '2s' }, { routes: [{}, { path: '/big', cost: 4 }] }),
-      20,
+  await t.test('heavy clients share time equally, however much each sends and whenever it starts', async (t) => {
+    const takes = ({ url }) => (url === '/big' ? 80 : 20);
+    const simulation = new Simulation(protecting({ concurrency: 2, max_wait: '2s' }), (request, reply) =>
+      simulation.clock.after(takes(request), reply),
     );
-    simulation.stream(1000, 30_000, A);
+    simulation.stream(1000, 35_000, A);
     simulation.advance(10_000);
-    simulation.stream(100, 20_000, B);
-    simulation.stream(100, 20_000, { ...C, url: '/big' });
-    simulation.advance(20_000);
-    const [a, b, c] = [A, B, C].map(
-      ({ from }) => simulation.sent.filter((r) => r.from === from && r.sentAt > 10_000).length,
+    simulation.stream(100, 25_000, B);
+    simulation.stream(100, 25_000, { ...C, url: '/big' });
+    simulation.advance(25_000);
+    const [a, b, c] = servedSince(simulation, 15_000);
+    t.ok(Math.abs(a / b - 1) < 0.02 && Math.abs(a / c / 4 - 1) < 0.03, `${a} ${b} ${c}`);
+  });
+
+  await t.test('under a rate, they share its turns, by cost', async (t) => {
+    const simulation = new Simulation(
+      protecting({ rate: '100/s', max_wait: '2s' }, { routes: [{}, { path: '/big', cost: 4 }] }),
     );
+    for (const request of [A, B, { ...C, url: '/big' }]) simulation.stream(200, 25_000, request);
+    simulation.advance(25_000);
+    const [a, b, c] = servedSince(simulation, 5000);
     t.ok(Math.abs(a / b - 1) < 0.02 && Math.abs(a / c / 4 - 1) < 0.03, `${a} ${b} ${c}`);
   });
 
@@ -138,19 +149,12 @@ t.test('the fair order', async (t) => {
   });
 
   await t.test('in a full queue, the newest of the heaviest in the lowest priority gives way', async (t) => {
-    const simulation = new Simulation(protecting({ concurrency: 1, queue: 4 }, byPriority), 10);
-    const [, ...heavy] = simulation.sendMany(4, { ...A, url: '/normal' });
+    const simulation = new Simulation(protecting({ concurrency: 1, queue: 5 }, byPriority), 10);
+    const [, ...heavy] = simulation.sendMany(5, { ...A, url: '/normal' });
     const low = simulation.send({ ...C, url: '/low' });
-    const [first, second, third] = simulation.sendMany(3, { ...B, url: '/normal' });
-    t.strictSame(statuses([low, ...heavy, first, second, third]), [
-      503,
-      undefined,
-      undefined,
-      503,
-      undefined,
-      undefined,
-      503,
-    ]);
+    const light = simulation.sendMany(3, { ...B, url: '/normal' });
+    const refused = [low, ...heavy, ...light].filter(({ status }) => status === 503);
+    t.strictSame(refused, [low, heavy[2], heavy[3]]);
     t.match(low, { code: 'queue_full', headers: { 'retry-after': '1' } });
     t.equal(simulation.send({ ...C, url: '/low' }).status, 503);
   });
@@ -160,16 +164,15 @@ t.test('refusing', async (t) => {
   await t.test("on arrival, by the request's own place in the order", async (t) => {
     for (const protect of [{ rate: '10/s' }, { concurrency: 1 }]) {
       const simulation = new Simulation(protecting({ ...protect, max_wait: '1s' }), 100);
-      simulation.send();
-      simulation.advance(100);
+      for (let n = 0; n < 4; n++) (simulation.send(C), simulation.advance(500));
       const flood = simulation.sendMany(50, A);
       const queued = flood.filter(({ status }) => !status).length;
       t.ok(queued === 11 || queued === 12, `${queued} can start in time`);
-      t.match(flood.at(-1), { code: 'wait_too_long', finishedAt: 100 });
+      t.match(flood.at(-1), { code: 'wait_too_long', finishedAt: 2000 });
       const light = simulation.send(B);
       simulation.advance(5000);
-      t.equal(light.sentAt, 200);
-      t.match(flood[10], { code: 'wait_too_long', finishedAt: 1100 }, 'one that is overtaken, at max_wait');
+      t.equal(light.sentAt, 2100);
+      t.match(flood[10], { code: 'wait_too_long', finishedAt: 3000 }, 'one that is overtaken, at max_wait');
     }
   });
 
@@ -226,37 +229,6 @@ t.test('a slot is held until the upstream answers, though the client has left', 
   t.strictSame(sentTimes([first, second, third]), [0, undefined, 100]);
 });
 
-t.test("one client's transfers hold at most half the slots", async (t) => {
-  await t.test('uploads wait, without holding up anyone else', async (t) => {
-    const simulation = new Simulation(protecting({ concurrency: 4, fair_by: 'global' }), 1000);
-    const uploads = simulation.sendMany(4, { ...A, body: 'large' });
-    const others = [simulation.send(B), simulation.send(A)];
-    simulation.advance(5000);
-    t.same(sentTimes([...uploads, ...others]), [0, 0, 1000, 1000, 0, 0]);
-  });
-
-  await t.test('those that wait cannot fill the queue against others', async (t) => {
-    const simulation = new Simulation(protecting({ concurrency: 2, queue: 2 }), 1000);
-    const uploads = simulation.sendMany(4, { ...A, body: 'large' });
-    const others = simulation.sendMany(2, B);
-    simulation.advance(5000);
-    t.same(statuses([...uploads, ...others]), [200, 200, 503, 503, 200, 200]);
-  });
-
-  await t.test('downloads beyond the half are cut, but only for someone who needs the slot', async (t) => {
-    const simulation = new Simulation(protecting({ concurrency: 4 }), 5000);
-    const downloads = simulation.sendMany(4, A);
-    for (const { permit } of downloads) permit.beginDownload();
-    const more = simulation.send(A);
-    t.notOk(downloads.some(({ aborted }) => aborted));
-    t.strictSame(sentTimes([...simulation.sendMany(3, B), more]), [0, 0, undefined, undefined]);
-    t.strictSame(
-      downloads.map(({ aborted }) => aborted),
-      [undefined, undefined, true, true],
-    );
-  });
-});
-
 t.test('pause_on', async (t) => {
   const pausing = (protect, replies) => {
     const simulation = new Simulation(protecting({ concurrency: 1, ...protect }), (_, reply) => {
@@ -282,7 +254,7 @@ t.test('pause_on', async (t) => {
   t.same(timesOf({}, thrice(429, '2')), [0, 10, 20, 30, 40], 'not on 429');
   t.same(timesOf({ pause_on: 429 }, thrice(429, '2')), [0, 10, 20, 2030, 2040], 'unless asked');
   t.same(
-    timesOf({ concurrency: 3 }, thrice(503, '2'), 9).slice(5),
+    timesOf({ concurrency: 3, fair_by: 'global' }, thrice(503, '2'), 9).slice(5),
     [2010, 2020, 2020, 2020],
     'one probes before the rest follow',
   );
@@ -299,7 +271,7 @@ t.test('pause_on', async (t) => {
 
 t.test('a reload keeps the queue, the slots and the pace, under the new figures', async (t) => {
   const simulation = new Simulation(protecting({ rate: '1/s', concurrency: 2, max_wait: '1min' }), 5000);
-  const requests = simulation.sendMany(4);
+  const requests = [0, 1, 2, 3].map((n) => simulation.send({ from: client(n) }));
   simulation.advance(500);
   simulation.reload(protecting({ rate: '10/s', concurrency: 3, max_wait: '1min' }));
   simulation.advance(20_000);

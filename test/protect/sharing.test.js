@@ -66,9 +66,9 @@ t.test('slots are shared in proportion to waiting clients, and hardly idle', asy
       ),
     );
     await world.run(10_000);
-    const [a, b, c] = world.sentBy();
+    const [a, b, c] = world.sentBy(2000);
     t.equal(world.most, concurrency);
-    t.ok(a + b + c > 0.95 * 250 * concurrency, `${a + b + c} sent`);
+    t.ok(a + b + c > 0.95 * 200 * concurrency, `${a + b + c} sent`);
     t.ok(Math.abs(b / a - 2) < 0.2 && Math.abs(c / a - 5) < 0.5, `${a}, ${b}, ${c}`);
   }
 });
@@ -77,10 +77,10 @@ t.test('a lone instance gets everything, until a higher priority waits elsewhere
   const world = fleet({ concurrency: 4, max_wait: '1min' }, 100, {
     routes: [{}, { path: '/urgent', priority: 'high' }],
   });
-  world.engines[0].sendMany(200);
+  for (let n = 0; n < 200; n++) world.engines[0].send({ from: client(n) });
   await world.run(1050);
   t.same(world.sentBy(), [44, 0, 0]);
-  world.engines[1].sendMany(20, { url: '/urgent' });
+  for (let n = 0; n < 20; n++) world.engines[1].send({ from: client(n), url: '/urgent' });
   await world.run(500);
   t.same(world.sentBy(1050), [0, 20, 0]);
 });
@@ -133,7 +133,7 @@ t.test('without the coordinator, each goes on at exactly its share', async (t) =
   t.ok(world.sentBy(2000).every((count) => Math.abs(count - 100) <= 1) && world.most <= 6, `${world.sentBy(2000)}`);
   world.setUp(true);
   await world.run(3000);
-  t.ok(Math.abs(world.sent.filter(({ sentAt }) => sentAt >= 5000).length - 300) <= 3);
+  t.ok(Math.abs(world.sent.filter(({ sentAt }) => sentAt >= 5000).length - 300) <= 3, `${world.sentBy(5000)}`);
 });
 
 t.test('a pause that one instance is asked for holds for all', async (t) => {

@@ -2,7 +2,24 @@
 import { randomFrom } from './random.js';
 import { protecting, Simulation } from './simulation.js';
 
-const SYLLABLES = ['al', 'be', 'cor', 'dun', 'el', 'fa', 'gor', 'hel', 'is', 'jo', 'ka', 'lun', 'mor', 'ne', 'or', 'pa'];
+const SYLLABLES = [
+  'al',
+  'be',
+  'cor',
+  'dun',
+  'el',
+  'fa',
+  'gor',
+  'hel',
+  'is',
+  'jo',
+  'ka',
+  'lun',
+  'mor',
+  'ne',
+  'or',
+  'pa',
+];
 
 /** One of 4,096 titles, a few of which are far more popular than the rest. */
 export function titleFrom(random) {
@@ -13,7 +30,8 @@ export function titleFrom(random) {
 export const idFrom = (random) => Math.floor(100_000 ** random());
 
 /** The nth of many addresses that are spread over the internet. */
-export const anywhere = (n) => `${11 + (n % 100)}.${(n * 37 + Math.floor(n / 100)) & 255}.${(n >> 14) & 255}.${(n >> 6) & 255}`;
+export const anywhere = (n) =>
+  `${11 + (n % 100)}.${(n * 37 + Math.floor(n / 100)) & 255}.${(n >> 14) & 255}.${(n >> 6) & 255}`;
 export const inOneNetwork = (n) => `198.18.${(n >> 8) & 255}.${n & 255}`;
 
 /** Sites, by how their usual pages and their costly ones are spelt. */
@@ -79,8 +97,12 @@ export class Overload {
 
   /** How the users fared between two times. */
   fared(from, to) {
-    const asked = this.simulation.requests.filter(({ isUser, arrivedAt }) => isUser && arrivedAt >= from && arrivedAt < to);
-    const times = asked.filter(({ status }) => status === 200).map(({ arrivedAt, finishedAt }) => finishedAt - arrivedAt);
+    const asked = this.simulation.requests.filter(
+      ({ isUser, arrivedAt }) => isUser && arrivedAt >= from && arrivedAt < to,
+    );
+    const times = asked
+      .filter(({ status }) => status === 200)
+      .map(({ arrivedAt, finishedAt }) => finishedAt - arrivedAt);
     return { served: times.length / asked.length, p95: quantile(times, 0.95) };
   }
 
@@ -110,7 +132,11 @@ export const TROUBLES = {
 };
 
 /** Users browse, and after `calm` the trouble begins. */
-export function play(trouble, settings, { calm = Math.max(3000, 30 * settings.time), length = 200 * settings.time } = {}) {
+export function play(
+  trouble,
+  settings,
+  { calm = Math.max(3000, 30 * settings.time), length = 200 * settings.time } = {},
+) {
   const overload = new Overload(settings);
   overload.users(calm + length, settings.address);
   overload.simulation.advance(calm);
@@ -118,4 +144,26 @@ export function play(trouble, settings, { calm = Math.max(3000, 30 * settings.ti
   overload.simulation.advance(length + 40 * settings.time + 2000);
   const { mostInService } = overload.simulation;
   return { ...overload.fared(calm, calm + length), busy: overload.busy(calm, calm + length), mostInService, overload };
+}
+
+/**
+ * A browser that wants five pages, a second apart. It keeps its cookie, reloads when told to, and gives up on a page
+ * after `tries` refusals. Returns a record that says whether it got them all.
+ */
+export function visit(overload, from, { pages = 5, tries = 5 } = {}) {
+  const { simulation } = overload;
+  const result = { isComplete: false };
+  const headers = { Accept: 'text/html' };
+  const ask = (pagesLeft, triesLeft, url = overload.site[0](overload.random)) => {
+    const onFinished = ({ status, headers: { refresh, 'set-cookie': cookie } }) => {
+      if (cookie) headers.Cookie = cookie.split(';')[0];
+      if (status === 200 && pagesLeft === 1) result.isComplete = true;
+      else if (status === 200) simulation.clock.after(1000, () => ask(pagesLeft - 1, tries));
+      else if (refresh && triesLeft > 1)
+        simulation.clock.after(refresh * 1000, () => ask(pagesLeft, triesLeft - 1, url));
+    };
+    simulation.send({ from, url, headers, onFinished });
+  };
+  ask(pages, tries);
+  return result;
 }

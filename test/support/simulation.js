@@ -62,6 +62,7 @@ export class Simulation {
       }
       Object.assign(request, { status, headers, finishedAt: this.clock.now() });
       context.clientFinished();
+      request.onFinished?.(request);
     };
     const head = {
       method,

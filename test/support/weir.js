@@ -113,7 +113,7 @@ export async function startWeir(t, config, options = {}) {
       until(async () => (await gateway.metric(name, ...labels)) === value, `${name} = ${value}`),
     /** Resolves once no slot, waiter, buffer or upstream request is held. */
     settles: async () => {
-      for (const name of ['slots_in_use', 'waiting_requests', 'buffered_bytes', 'target_requests'])
+      for (const name of ['slots_in_use', 'waiting_requests', 'buffered_bytes', 'spooled_bytes', 'target_requests'])
         await gateway.reaches(name, 0);
       return true;
     },

@@ -36,7 +36,14 @@ export interface Explanation {
   cost?: number;
   limits: LimitExplanation[];
   upstream?: { name: string; urls: string[] };
-  queue?: { allows: string; priority: string; shared_by: string; standing?: string; route?: string; now?: UpstreamView['queue'] };
+  queue?: {
+    allows: string;
+    priority: string;
+    shared_by: string;
+    standing?: string;
+    route?: string;
+    now?: UpstreamView['queue'];
+  };
   /** What Weir would answer in the upstream's place. */
   answer?: { status: number; code?: string; detail: string };
 }

@@ -13,7 +13,8 @@ const LARGEST_PAGE = 64 * KB;
 /** Joins up settings that are each valid. What does not fit together is added to `findings`. */
 export function resolveConfig(settings: FileSettings, files: ConfigFiles, findings: Finding[]): Config {
   const upstreams = new Map<string, Upstream>();
-  for (const [name, upstream] of settings.upstreams) upstreams.set(name, resolveUpstream(name, upstream, files, findings));
+  for (const [name, upstream] of settings.upstreams)
+    upstreams.set(name, resolveUpstream(name, upstream, files, findings));
 
   const upstreamFor = (reference: string | TargetAddress): Upstream => {
     const name = typeof reference === 'string' ? reference : reference.url;

@@ -111,8 +111,20 @@ export function allot(ledger: Ledger, request: PermitRequest, now: number): Perm
   }
   const { turns } = me;
   me.turns = [];
-  const peers = others.map(({ owner, held, wants, report, seenAt }) => ({ owner, held, wants, report, age: now - seenAt }));
-  const given = Math.max(0, Math.min(request.takes, peers.reduce((free, { held }) => free - held, ledger.slots - me.held)));
+  const peers = others.map(({ owner, held, wants, report, seenAt }) => ({
+    owner,
+    held,
+    wants,
+    report,
+    age: now - seenAt,
+  }));
+  const given = Math.max(
+    0,
+    Math.min(
+      request.takes,
+      peers.reduce((free, { held }) => free - held, ledger.slots - me.held),
+    ),
+  );
   me.held += given;
   const clients = ledger.members.reduce((sum, member) => sum + (member.wants > 0 ? member.clients : 0), 0);
   const { slots, leader, pauses } = ledger;
@@ -128,7 +140,8 @@ function enrol(ledger: Ledger, request: PermitRequest, now: number): Member {
   }
   const { owner, held, report, wants, lane, clients, cost } = request;
   let me = ledger.members.find((member) => member.owner === owner);
-  if (!me) ledger.members.push((me = { owner, held, report, wants, lane, clients, cost, seenAt: now, pass: 0, turns: [] }));
+  if (!me)
+    ledger.members.push((me = { owner, held, report, wants, lane, clients, cost, seenAt: now, pass: 0, turns: [] }));
   // An idle member catches up with the others' pass, so that it cannot save up a burst.
   const pass = Math.max(me.pass, ledger.level);
   return Object.assign(me, {

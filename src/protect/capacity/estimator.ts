@@ -11,7 +11,7 @@ const SLOW_SERVICE = { latency: SECOND / 2, step: 3 };
 const FEWEST_SAMPLES = 16;
 const MOST_SAMPLES = 128;
 /** Latency that grows faster than this power of the load means that requests queue inside the upstream. */
-const QUEUEING = 0.6;
+const QUEUEING = 0.65;
 /** After the upstream has shed load, the limit rests for this many readings. */
 const REST = 8;
 
@@ -25,7 +25,7 @@ const REST = 8;
 export class Estimator {
   limit: number;
   /** Until the upstream is first seen to queue, and again after it has failed, steps are large and readings short. */
-  private isOpening = true;
+  isOpening = true;
   private step = FIRST_STEP;
   private direction: 1 | -1 = 1;
   /** Moves made in this direction. */
@@ -70,10 +70,10 @@ export class Estimator {
     }
     const capacity = this.isOpening && count <= FEWEST_SAMPLES ? reading.evidentCapacity() : undefined;
     if (capacity && capacity < limit / 2) return this.settleAt(Math.round(capacity), 0, now);
-    if (count < Math.max(this.isOpening && limit < FIRST_GUESS ? 1 : this.samplesWanted(now), limit)) return;
+    if (!this.isComplete(now)) return;
 
     // While the limit is not what holds the load down, nothing can be learnt by moving it.
-    const isBinding = reading.heldBack >= count / (this.isOpening ? FIRST_GUESS : 3);
+    const isBinding = reading.heldBack >= count / 3;
     if (!isBinding || this.rest-- > 0) return this.restart(now);
     const growth = this.latencyGrowth();
     this.previous = reading;
@@ -82,10 +82,13 @@ export class Estimator {
   }
 
   /** A service that answers seldom cannot be waited on for a long reading. */
-  private samplesWanted(now: number): number {
-    const age = now - this.reading.since;
-    if (this.isOpening && this.reading.count >= this.limit && this.reading.medianLatency > SLOW_SERVICE.latency) return 1;
-    return age > 10 * SECOND && age < Infinity ? Math.min(this.wanted, 8 * this.limit) : this.wanted;
+  private isComplete(now: number): boolean {
+    const { limit, reading, wanted } = this;
+    const { count, since } = reading;
+    if (this.isOpening && limit < FIRST_GUESS) return count >= limit;
+    if (this.isOpening && count === Math.ceil(limit / 2) && reading.medianLatency > SLOW_SERVICE.latency) return true;
+    const isOld = since > -Infinity && now - since > 10 * SECOND;
+    return count >= Math.max(limit, isOld ? Math.min(wanted, 8 * limit) : wanted);
   }
 
   /** The power of the load with which latency has grown since the previous reading. */

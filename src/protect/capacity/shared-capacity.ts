@@ -180,7 +180,9 @@ export class SharedCapacity extends Capacity {
 
   private get spareSlots(): number {
     const { slots, lease } = this;
-    return slots.limit === Infinity ? Infinity : Math.min(lease.slots, lease.ceiling) - slots.inUse;
+    // A turn in hand keeps its slot, since the turn would otherwise be lost.
+    const usable = Math.max(lease.ceiling, slots.inUse + this.turns.size);
+    return slots.limit === Infinity ? Infinity : Math.min(lease.slots, usable) - slots.inUse;
   }
 
   private get equalShare(): number {
@@ -225,7 +227,7 @@ export class SharedCapacity extends Capacity {
 
   /** Their connections are closed before the coordinator hears of it, so the upstream never has more than its slots. */
   private giveBack(): void {
-    if (this.slots.limit === Infinity || !this.lease.shrink(this.slots.inUse)) return;
+    if (this.slots.limit === Infinity || !this.lease.shrink(this.slots.inUse + this.turns.size)) return;
     this.user.onLease?.(this.lease.slots);
     this.tellOthers();
   }
@@ -293,7 +295,7 @@ export class SharedCapacity extends Capacity {
       takes: lease.shortfall,
       report,
       wakes: this.hasNews,
-      wants: this.turnsWanted(demand, lease.shortfall),
+      wants: this.turnsWanted(demand, Math.min(lease.shortfall, Math.max(0, lease.free))),
       lane: demand.next?.lane ?? 0,
       clients: demand.next?.weight ?? 1,
       cost: demand.next?.cost ?? 1,

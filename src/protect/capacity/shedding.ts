@@ -20,7 +20,8 @@ export class Shedding {
     const from = loads[loads.length >> 3]!;
     const successesBelow = samples.filter(({ failed, load }) => !failed && load < from).length;
     const successes = samples.length - loads.length;
-    const isPlain = successesBelow >= Math.min(LEAST_SUCCESSES, 2 * from) && successes - successesBelow <= loads.length / 2;
+    const isPlain =
+      successesBelow >= Math.min(LEAST_SUCCESSES, 2 * from) && successes - successesBelow <= loads.length / 2;
     if (!isPlain) return undefined;
     samples.length = 0;
     return from;

@@ -32,13 +32,14 @@ export class SlotLease {
   /** How many more it should ask for. */
   shortfall = 0;
   /** Slots that nobody held, at the last answer. */
-  free = 0;
+  free = Infinity;
   /** How many requests that leave room it may start, since the others know of them. */
   reserved = 0;
   peers: (Peer & Report)[] = [];
-  /** Its part of the slots, over what it holds: how much longer its queue takes than if it had them all. */
+  /** Its part of the slots, before rounding. */
   private exact = 0;
   private credit = 0;
+  private heldSinceReport = 0;
   private reportedAt = 0;
   private sent: Report | undefined;
   private peak = { slots: 0, since: 0 };
@@ -85,20 +86,27 @@ export class SlotLease {
       if (demand.requests === 0) this.ceiling = Math.min(this.ceiling, Math.max(inUse, this.peak.slots));
       this.peak = { slots: inUse, since: now };
     }
-    const earned = ((this.exact - this.slots) * (now - this.reportedAt)) / CREDIT_TIME;
+    const earned = ((this.exact - this.heldSinceReport) * (now - this.reportedAt)) / CREDIT_TIME;
     this.credit = this.othersAreShort || demand.requests > 0 ? Math.max(-4, Math.min(4, this.credit + earned)) : 0;
     this.reportedAt = now;
     const running = cellsOf(room.own.running);
     if (demand.reserves) running.push([demand.reserves.cell, demand.reserves.count]);
     this.reserved = 0;
-    this.sent = { claims, credit: this.credit, inUse, load: cellsOf(room.own.load), running, isBlocked: demand.isBlocked };
+    this.sent = {
+      claims,
+      credit: this.credit,
+      inUse,
+      load: cellsOf(room.own.load),
+      running,
+      isBlocked: demand.isBlocked,
+    };
     this.shortfall = Math.max(0, this.apportioned(limit).whole - this.slots);
     return JSON.stringify(this.sent);
   }
 
   /** Takes in the coordinator's answer to the last report. */
   accept(given: number, peers: Peer[], reserved: number, room: Room, limit: number): void {
-    this.slots += given;
+    this.heldSinceReport = this.slots += given;
     this.reserved = reserved;
     this.peers = peers.map((peer) => ({ ...peer, ...reportOf(peer) }));
     room.others = new Usage();

@@ -27,6 +27,11 @@ export class Slots {
     return this.estimator ? this.allowance.slots : Infinity;
   }
 
+  /** Whether the limit may be several times as high within a few requests' time. */
+  get isGrowingFast(): boolean {
+    return this.estimator?.isOpening ?? false;
+  }
+
   get isEstimated(): boolean {
     return this.estimator !== undefined;
   }
@@ -55,11 +60,14 @@ export class Slots {
 
     const latency = now - grantedAt;
     const { slowRunning } = room;
-    const isSlow = levelOf(latency) >= levelOf(room.ordinary) + SLOW_GAP && levelOf(kind.expected ?? latency) > levelOf(room.ordinary) + 1;
+    const isSlow =
+      levelOf(latency) >= levelOf(room.ordinary) + SLOW_GAP &&
+      levelOf(kind.expected ?? latency) > levelOf(room.ordinary) + 1;
     if (!isSlow) allowance.quickAnswered(latency, slowRunning);
     else if (!failed && waiting > 0) allowance.slowAnswered(slowRunning, now);
     // Slow work that has proved harmless is limited by the room that it must leave, so that counts as the limit.
-    const isHeldBack = load >= estimator.limit || (waiting > 0 && slowRunning > 0 && slowRunning < allowance.slots - 1);
+    const isRoomShort = slowRunning > 0 && slowRunning < allowance.slots - 1;
+    const isHeldBack = load >= estimator.limit || (waiting > 0 && (isRoomShort || this.inUse >= estimator.limit));
     estimator.observe({ grantedAt, latency, load, failed, isHeldBack }, now);
   }
 }

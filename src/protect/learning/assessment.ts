@@ -19,6 +19,8 @@ export interface Assessment {
   expected: number;
   /** Whether its kind has yet to be trusted. */
   isOnTrial: boolean;
+  /** Whether it counts among its client's untried requests. */
+  isUntried: boolean;
   /** Whether it counts among its client's unanswered requests. */
   isOnClient: boolean;
   isOverdue: boolean;

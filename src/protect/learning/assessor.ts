@@ -4,7 +4,7 @@ import type { Ticket } from '../queue/ticket.js';
 import { leastRoom, Room } from '../room.js';
 import type { Assessment } from './assessment.js';
 import { CLIENT_WINDOW } from './clients.js';
-import { KIND_WINDOW, lateAfter } from './kind.js';
+import { KIND_WINDOW, lateAfter, type Kind } from './kind.js';
 import { KindTree } from './kind-tree.js';
 import { Patience } from './patience.js';
 import type { Progress } from './progress.js';
@@ -95,6 +95,7 @@ export class Assessor {
       kind,
       expected: 0,
       isOnTrial: false,
+      isUntried: false,
       isOnClient: false,
       isOverdue: false,
     });
@@ -133,7 +134,7 @@ export class Assessor {
     if (!leavesRoom) return 0;
     // Until a kind has been answered once, one client cannot fill every slot with it.
     const most = Math.max(1, Math.floor((slots - leastRoom(slots)) / processes));
-    if (kind.answeredAt === -Infinity && slots > 1 && client.running >= most) {
+    if (kind.answeredAt === -Infinity && slots > 1 && client.untried >= most) {
       ticket.waitedFor = 'room';
       client.hasWaiters = kind.hasWaiters = true;
       return SET_ASIDE;
@@ -165,8 +166,11 @@ export class Assessor {
     const { client, kind, expected } = assessment;
     this.standings.granted(ticket, assessment, now);
     // A request that is known or suspected to be slow says nothing of its client by going unanswered.
-    assessment.isOnClient = !kind.isInDoubt && !assessment.isOnTrial && levelOf(expected) < levelOf(this.room.ordinary) + SLOW_GAP;
+    assessment.isOnClient =
+      !kind.isInDoubt && !assessment.isOnTrial && levelOf(expected) < levelOf(this.room.ordinary) + SLOW_GAP;
     if (assessment.isOnClient) client.unanswered++;
+    assessment.isUntried = kind.answeredAt === -Infinity;
+    if (assessment.isUntried) client.untried++;
     kind.unanswered++;
     client.running++;
     kind.running++;
@@ -181,6 +185,7 @@ export class Assessor {
     const duration = now - ticket.grantedAt;
     this.running.delete(ticket);
     this.room.count(ticket.applicant.lane, ticket.level, -1);
+    if (assessment.isUntried) client.untried--;
     client.running--;
     kind.running--;
     kind.forget(ticket.grantedAt);
@@ -191,8 +196,11 @@ export class Assessor {
     return hasWaiters;
   }
 
-  /** An event stream that answers at once is at work, however long it runs. Returns as `finished` does. */
-  streamStarted({ client, kind }: Assessment, now: number): boolean {
+  /** A stream that has begun is no hang, however long it runs. Returns as `finished` does. */
+  streamStarted(assessment: Assessment, now: number): boolean {
+    const { client, kind } = assessment;
+    if (assessment.isUntried) client.untried--;
+    assessment.isUntried = false;
     kind.answered(KIND_WINDOW, now);
     return client.hasWaiters || kind.hasWaiters;
   }
@@ -206,6 +214,11 @@ export class Assessor {
   left({ arrivedAt }: Ticket, { client }: Assessment, now: number): void {
     (client.patience ??= new Patience(2)).left(now - arrivedAt, now);
     this.commonPatience.left(now - arrivedAt, now);
+  }
+
+  /** Whether those who wait tend to leave so soon that the queue is shorter than it looks. */
+  mostLeaveWithin(duration: number, now: number): boolean {
+    return (this.commonPatience.endsBy(now) ?? Infinity) < duration;
   }
 
   /** From now on, a running ticket counts as work that may take any time. */
@@ -229,14 +242,17 @@ export class Assessor {
 
   private learn(ticket: Ticket, assessment: Assessment, duration: number, now: number): void {
     const { client, kind } = assessment;
-    const isLate = kind.isKnown && duration > lateAfter(kind.time.mean, kind.time.deviation);
-    // If others of its kind were answered meanwhile, then it is this client's requests that are slow.
-    const isOwn = isLate && kind.answeredAt > ticket.grantedAt;
-    client.lateRun = isOwn ? client.lateRun + 1 : 0;
+    const isLate = kind.isLate(duration);
+    // If others like it were answered meanwhile, then it is this client's requests that are slow.
+    const outpaces = (others: Kind | undefined): boolean =>
+      others !== undefined && others.isLate(duration) && others.answeredAt > ticket.grantedAt;
+    const isOwn = outpaces(kind);
+    client.lateRun = isOwn || outpaces(kind.similar) ? client.lateRun + 1 : 0;
     client.ownTime = duration;
-    if (!isOwn || client.lateRun === 1) kind.learn(isOwn ? lateAfter(kind.time.mean, kind.time.deviation) : duration);
-    if (isLate) return;
-    kind.answered(KIND_WINDOW, now);
+    if (!isOwn) kind.learn(duration);
+    else if (client.lateRun === 1) kind.learn(lateAfter(kind.time.mean, kind.time.deviation));
+    if (!isLate) kind.answered(KIND_WINDOW, now);
+    if (isLate || client.lateRun > 0) return;
     client.answered(CLIENT_WINDOW, now);
     this.standings.answered(ticket, assessment, now);
   }

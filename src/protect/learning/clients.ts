@@ -9,7 +9,8 @@ const MOST_REGULARS = 100_000;
 
 /** What one upstream knows of one client. */
 export class Client extends Progress {
-  isRegular = false;
+  regularSince = Infinity;
+  /** Whether it is in the table of regulars. */
   isKept = false;
   /** Since when it has been asking lightly, and how many requests that has been. */
   lightSince: number;
@@ -18,6 +19,8 @@ export class Client extends Progress {
   lightDueAt = 0;
   floodDueAt = 0;
   servedAt = -Infinity;
+  /** Its running requests of kinds that had never been answered. */
+  untried = 0;
   /** How many of its requests in a row were late while others of their kind were not, and how long the last took. */
   lateRun = 0;
   ownTime = 0;
@@ -28,6 +31,10 @@ export class Client extends Progress {
   constructor(now: number) {
     super(CLIENT_WINDOW);
     this.lightSince = now;
+  }
+
+  get isRegular(): boolean {
+    return this.regularSince < Infinity;
   }
 }
 

@@ -69,7 +69,10 @@ export class KindTree {
       node.isUsed = true;
     }
     const kind = (node.kind ??= new Kind(this.isOfRegulars));
-    kind.similar = kind.isProven ? undefined : (nearest(this.root, words, 0) ?? nearest(fallback.root, words, 0));
+    if (!kind.isProven) kind.similar = nearest(this.root, words, 0) ?? nearest(fallback.root, words, 0);
+    else if (this.isOfRegulars) kind.similar = undefined;
+    // Regulars' kinds remain the yardstick for strangers'.
+    else if (!kind.similar?.isOfRegulars) kind.similar = nearest(fallback.root, words, 0);
     return kind;
   }
 

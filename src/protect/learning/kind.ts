@@ -18,7 +18,7 @@ export class Kind extends Progress {
   readonly time = new Estimate();
   /** Replies in a row that were errors. */
   failures = 0;
-  /** The most similar kind that is proven, which this one is taken to be like until it is proven itself. */
+  /** The most similar kind that is proven. This one is taken to be like it until it is proven itself. */
   similar: Kind | undefined;
   private answers = 0;
   /** Samples in a row that were far above the mean, or, if negative, far below it. */
@@ -38,6 +38,10 @@ export class Kind extends Progress {
 
   get expected(): number | undefined {
     return this.isKnown ? this.time.mean : this.similar?.time.mean;
+  }
+
+  isLate(duration: number): boolean {
+    return this.isKnown && duration > lateAfter(this.time.mean, this.time.deviation);
   }
 
   /** Whether its time can be relied on. What strangers ask changes with who they are, so their evidence must be fresh. */

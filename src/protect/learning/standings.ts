@@ -5,7 +5,7 @@ import type { Assessment, Standing } from './assessment.js';
 import { Clients, type Client } from './clients.js';
 
 /** A light client sends up to five ordinary requests a second, or four at once, and asks for at most a quarter. */
-const LIGHT = { interval: SECOND / 5, burst: 3, share: 1 / 4 };
+const LIGHT = { interval: SECOND / 5, burst: 4, share: 1 / 4 };
 /** A flooder asks for more than this share, beyond a burst. One request counts for at most `step` of that burst. */
 const FLOOD = { share: 1 / 3, burst: SECOND, step: SECOND / 8 };
 /** The light clients of one network are a crowd when together they ask for more than this share. */
@@ -40,7 +40,7 @@ export interface Scale {
  * than first come, first served. Heavy clients and crowds share fairly by time.
  */
 export class Standings {
-  /** Keys that have become regulars here, for other processes to be told of. */
+  /** Called for each client that becomes a regular here. */
   onRegular: ((key: string) => void) | undefined;
   private readonly clients = new Clients();
   private readonly networks: Record<Standing, Recent<{ dueAt: number }>> = {
@@ -74,8 +74,8 @@ export class Standings {
     else if (assessment.standing !== 'regular') this.considerAcquaintance(assessment, now);
     if (assessment.standing === 'regular') this.regularsAsked(charge, now);
     assessment.crowd = this.crowdOf(ticket.applicant.network, assessment, charge, now);
-    ticket.groups = this.groupsOf(assessment, now);
     this.count(client, charge, now);
+    ticket.groups = this.groupsOf(assessment, now);
   }
 
   /** Counts the rest of what a granted request is expected to take. */
@@ -89,7 +89,7 @@ export class Standings {
     if (client.isRegular) {
       if (!client.isKept) this.clients.keep(key, client);
     } else if (now >= (this.pressedUntil.get(groups[0]!) ?? 0)) {
-      this.promote(key, client);
+      this.promote(key, client, now);
     }
   }
 
@@ -98,9 +98,16 @@ export class Standings {
     this.pressedUntil.set(groups[0]!, until);
   }
 
+  /** A client whose flood began with its first requests was not known before the overload: it is the overload. */
+  refused({ maxWait }: Ticket, { client }: Assessment, now: number): void {
+    if (!client.isRegular || this.isLight(client, now)) return;
+    if (now - client.regularSince < Math.min(maxWait, FORGIVEN_IN) + SECOND) client.regularSince = Infinity;
+  }
+
   /** Another process has made this client a regular. */
   adopt(key: string, now: number): void {
-    this.clients.findOrAdd(key, now).isRegular = true;
+    const client = this.clients.findOrAdd(key, now);
+    client.regularSince = Math.min(client.regularSince, now);
   }
 
   isLight({ lightDueAt }: Client, now: number): boolean {
@@ -143,11 +150,12 @@ export class Standings {
 
   private considerAcquaintance(assessment: Assessment, now: number): void {
     const { key, client } = assessment;
-    const isAcquainted = ++client.lightRequests >= ACQUAINTANCE.requests && now - client.lightSince >= ACQUAINTANCE.time;
+    const isAcquainted =
+      ++client.lightRequests >= ACQUAINTANCE.requests && now - client.lightSince >= ACQUAINTANCE.time;
     if (!isAcquainted || this.regularsDueAt > now) return;
     // What it will ask in its next second counts now, so that a whole pool cannot slip in at once.
     this.regularsAsked((SECOND / LIGHT.interval) * this.scale.charge, now);
-    this.promote(key, client);
+    this.promote(key, client, now);
     assessment.standing = 'regular';
   }
 
@@ -155,8 +163,8 @@ export class Standings {
     this.regularsDueAt = Math.min(Math.max(this.regularsDueAt, now - SECOND) + 2 * charge, now + FORGIVEN_IN);
   }
 
-  private promote(key: string, client: Client): void {
-    client.isRegular = true;
+  private promote(key: string, client: Client, now: number): void {
+    client.regularSince = now;
     this.onRegular?.(key);
   }
 }

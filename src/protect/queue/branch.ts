@@ -11,7 +11,7 @@ interface Child {
   weight: number;
   /** What the group has been charged, over its weight, in its parent's virtual time. */
   startTag: number;
-  /** Settles a tie: the group that has gone longest without a turn goes first. */
+  /** In a tie, the weightier group goes first, and then the one that has gone longest without a turn. */
   turn: number;
   byStart?: Ranked<Child>;
   byBacklog?: Ranked<Child>;
@@ -114,7 +114,7 @@ export class Branch {
     if (child.byStart) this.byStart.delete(child.byStart);
     if (child.byBacklog) this.byBacklog.delete(child.byBacklog);
     if (node.backlog.size > 0) {
-      child.byStart = this.byStart.add(child, startTag, turn, weight, node.lowestLevel);
+      child.byStart = this.byStart.add(child, startTag, turn - weight * 2 ** 44, weight, node.lowestLevel);
       child.byBacklog = this.byBacklog.add(child, node.backlog.charge / weight, turn, weight);
     } else {
       this.children.delete(key);

@@ -60,7 +60,8 @@ export class FairQueue {
   ahead(ticket: Ticket): number {
     const highestLevel = Math.min(ticket.level + SLOW_GAP, SET_ASIDE) - 1;
     let charge = this.laneOf(ticket).ahead(ticket, highestLevel);
-    for (let lane = 0; lane < ticket.applicant.lane; lane++) charge += this.lanes[lane]!.backlog.chargeUpTo(highestLevel);
+    for (let lane = 0; lane < ticket.applicant.lane; lane++)
+      charge += this.lanes[lane]!.backlog.chargeUpTo(highestLevel);
     return charge;
   }
 

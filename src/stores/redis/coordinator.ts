@@ -75,7 +75,8 @@ export class RedisCoordinator implements Coordinator {
 
   announce(upstream: string, news: string): void {
     const { client, keyPrefix, isUp } = this.link;
-    if (isUp) client.publish(`${keyPrefix}wake:${EVERYONE}`, JSON.stringify([this.owner, upstream, news])).catch(() => {});
+    if (isUp)
+      client.publish(`${keyPrefix}wake:${EVERYONE}`, JSON.stringify([this.owner, upstream, news])).catch(() => {});
   }
 
   watch(upstream: string, listener: (news?: string) => void): void {

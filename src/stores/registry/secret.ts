@@ -9,7 +9,7 @@ import type { RedisRecords } from './redis-records.js';
 const FORMAT: Format<{ secret: string }> = {
   format: 'weir-secret',
   version: 1,
-  ifDeleted: "make a new one, which costs visitors in the waiting room their places",
+  ifDeleted: 'make a new one, which costs visitors in the waiting room their places',
   isBatch: (line): line is Line & { secret: string } => typeof line.secret === 'string',
 };
 
