@@ -58,22 +58,28 @@ const gateways = [
 ];
 const wanted = new RegExp(process.env.GATEWAYS ?? '');
 
-/** All gateways run side by side, so that whatever the machine does, it does to all of them. */
+/** Gateways run side by side, so that what the machine does, it does to several; but not so many that they fill it. */
+const AT_A_TIME = 3;
+
 async function play(name, scenario) {
-  const stages = [];
-  for (const [gatewayName, startGateway, takesPart] of gateways) {
-    if (!takesPart(scenario) || !wanted.test(gatewayName)) continue;
-    const world = fork(benchPath('overload/world.js'), [name]);
-    stages.push({ name: gatewayName, world, gateway: await startGateway((await once(world, 'message'))[0], scenario) });
-  }
-  return Promise.all(
-    stages.map(async ({ name, world, gateway }) => {
+  const entrants = gateways.filter(([name, , takesPart]) => takesPart(scenario) && wanted.test(name));
+  const results = [];
+  const groups = Math.ceil(entrants.length / AT_A_TIME);
+  for (let group = 0; group < groups; group++) {
+    const stages = [];
+    for (let index = group; index < entrants.length; index += groups) {
+      const world = fork(benchPath('overload/world.js'), [name]);
+      stages.push({ index, world, gateway: await entrants[index][1]((await once(world, 'message'))[0], scenario) });
+    }
+    const runs = stages.map(async ({ index, world, gateway }) => {
       world.send(gateway.port);
       const [summary] = await once(world, 'message');
       await gateway.stop();
-      return { name, ...summary };
-    }),
-  );
+      results[index] = { name: entrants[index][0], ...summary };
+    });
+    await Promise.all(runs);
+  }
+  return results;
 }
 
 const percent = (share) => `${(share * 100).toFixed(1)}%`;

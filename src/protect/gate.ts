@@ -322,7 +322,7 @@ export class Gate implements CapacityUser {
   private refuse(ticket: Ticket, code: ProblemCode, now: number): void {
     this.end(ticket, now);
     this.assessor.pressed(ticket, now);
-    if (ticket.assessment) this.assessor.standings.refused(ticket, ticket.assessment, now);
+    if (ticket.assessment) this.assessor.standings.unserved(ticket, ticket.assessment, now);
     this.notices.add(ticket, { code, retryIn: this.retryInFor(ticket, now) });
   }
 

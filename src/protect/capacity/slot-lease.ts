@@ -58,9 +58,9 @@ export class SlotLease {
     return this.peers.some(({ isBlocked }) => isBlocked);
   }
 
-  /** The share of the upstream that this process can count on while others are short too. */
+  /** The share of the upstream that this process can hope for while others are short too. */
   shareOf(limit: number): number {
-    return this.othersAreShort && this.exact > 0 ? this.exact / limit : 1;
+    return this.othersAreShort && limit < Infinity ? Math.max(this.exact / limit, 1 / 2) : 1;
   }
 
   /** Whether it is known that no other process has an idle slot, since `time` before the last answer. */

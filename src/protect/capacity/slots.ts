@@ -66,7 +66,7 @@ export class Slots {
     if (!isSlow) allowance.quickAnswered(latency, slowRunning);
     else if (!failed && waiting > 0) allowance.slowAnswered(slowRunning, now);
     // Slow work that has proved harmless is limited by the room that it must leave, so that counts as the limit.
-    const isRoomShort = slowRunning > 0 && slowRunning < allowance.slots - 1;
+    const isRoomShort = isSlow && slowRunning < allowance.slots - 1;
     const isHeldBack = load >= estimator.limit || (waiting > 0 && (isRoomShort || this.inUse >= estimator.limit));
     estimator.observe({ grantedAt, latency, load, failed, isHeldBack }, now);
   }

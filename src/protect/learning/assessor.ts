@@ -61,7 +61,9 @@ export class Assessor {
   readonly running = new Set<Ticket>();
   private readonly clients = new Company();
   private readonly kinds = new Company();
-  private readonly commonPatience = new Patience(4);
+  /** For clients whose own is not known, from the first departures of others. */
+  private readonly commonPatience = new Patience(4, SECOND / 4);
+  private lastDeparture = { after: Infinity, at: -Infinity };
   private reviewedAt = -Infinity;
 
   constructor(private readonly figures: Readonly<Figures>) {}
@@ -211,14 +213,19 @@ export class Assessor {
   }
 
   /** Its client has gone before any reply. */
-  left({ arrivedAt }: Ticket, { client }: Assessment, now: number): void {
-    (client.patience ??= new Patience(2)).left(now - arrivedAt, now);
-    this.commonPatience.left(now - arrivedAt, now);
+  left(ticket: Ticket, assessment: Assessment, now: number): void {
+    const { client } = assessment;
+    const after = now - ticket.arrivedAt;
+    this.standings.left(ticket, assessment, now);
+    if (!client.patience) this.commonPatience.left(after, now);
+    (client.patience ??= new Patience(2, 10 * SECOND)).left(after, now);
+    this.lastDeparture = { after, at: now };
   }
 
   /** Whether those who wait tend to leave so soon that the queue is shorter than it looks. */
   mostLeaveWithin(duration: number, now: number): boolean {
-    return (this.commonPatience.endsBy(now) ?? Infinity) < duration;
+    const { after, at } = this.lastDeparture;
+    return after < duration && now - at < this.room.ordinary;
   }
 
   /** From now on, a running ticket counts as work that may take any time. */

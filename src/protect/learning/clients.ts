@@ -1,6 +1,7 @@
 import { Recent } from '../../util/collections/recent.js';
 import { DAY, HOUR } from '../../util/units.js';
 import type { Ticket } from '../queue/ticket.js';
+import type { Standing } from './assessment.js';
 import type { Patience } from './patience.js';
 import { Progress } from './progress.js';
 
@@ -19,6 +20,9 @@ export class Client extends Progress {
   lightDueAt = 0;
   floodDueAt = 0;
   servedAt = -Infinity;
+  /** When it was last counted among its network's clients, and with what standing. */
+  countedAt = -Infinity;
+  countedAs: Standing | undefined;
   /** Its running requests of kinds that had never been answered. */
   untried = 0;
   /** How many of its requests in a row were late while others of their kind were not, and how long the last took. */

@@ -1,8 +1,5 @@
-import { SECOND } from '../../util/units.js';
 import { Estimate } from './estimate.js';
 
-/** What departures have shown is forgotten this long after the last. */
-const MEMORY = 10 * SECOND;
 /** A timeout is the same each time. People who give up are not, and nothing is concluded from them. */
 const MOST_DEVIATION = 1 / 4;
 const NOISE = 10;
@@ -12,11 +9,17 @@ export class Patience {
   private readonly time = new Estimate();
   private leftAt = -Infinity;
 
-  /** @param leastDepartures how many it takes to be believed */
-  constructor(private readonly leastDepartures: number) {}
+  /**
+   * @param leastDepartures how many it takes to be believed
+   * @param memory how long after the last they are forgotten
+   */
+  constructor(
+    private readonly leastDepartures: number,
+    private readonly memory: number,
+  ) {}
 
   left(after: number, now: number): void {
-    if (now - this.leftAt > MEMORY + after) this.time.restartFrom(after);
+    if (now - this.leftAt > this.memory + after) this.time.restartFrom(after);
     else this.time.add(after);
     this.leftAt = now;
   }
@@ -25,7 +28,7 @@ export class Patience {
   endsBy(now: number): number | undefined {
     const { samples, mean, deviation } = this.time;
     const isKnown = samples >= this.leastDepartures && deviation < MOST_DEVIATION * mean;
-    return isKnown && now - this.leftAt < MEMORY + mean ? mean + 3 * deviation + NOISE : undefined;
+    return isKnown && now - this.leftAt < this.memory + mean ? mean + 3 * deviation + NOISE : undefined;
   }
 
   /** The greatest age at which a request that takes `duration` can still be sent. */

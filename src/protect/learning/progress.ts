@@ -14,14 +14,18 @@ export class Progress {
   constructor(public window: number) {}
 
   get isInDoubt(): boolean {
-    return this.unanswered >= this.window;
+    return this.unanswered >= Math.floor(this.window);
   }
 
-  /** @param leastWindow the window when nothing else is running */
+  /**
+   * A window that was filled for no reason widens, and then narrows again slowly.
+   * @param leastWindow the window when nothing else is running
+   */
   answered(leastWindow: number, now: number): void {
+    const learnt = this.isInDoubt ? this.window + 1 : this.window - 1 / 32;
+    this.window = Math.max(learnt, leastWindow + Math.sqrt(this.running));
     this.answeredAt = now;
     this.unanswered = 0;
-    this.window = leastWindow + Math.floor(Math.sqrt(this.running));
   }
 
   /** A request that was counted as unanswered at `sentAt` no longer is. */

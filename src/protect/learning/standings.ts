@@ -1,18 +1,14 @@
-import { Recent } from '../../util/collections/recent.js';
 import { MINUTE, SECOND } from '../../util/units.js';
 import type { Applicant, Group, Ticket } from '../queue/ticket.js';
 import type { Assessment, Standing } from './assessment.js';
 import { Clients, type Client } from './clients.js';
+import { afterAsking, FORGIVEN_IN } from './debt.js';
+import { Networks } from './networks.js';
 
 /** A light client sends up to five ordinary requests a second, or four at once, and asks for at most a quarter. */
 const LIGHT = { interval: SECOND / 5, burst: 4, share: 1 / 4 };
 /** A flooder asks for more than this share, beyond a burst. One request counts for at most `step` of that burst. */
 const FLOOD = { share: 1 / 3, burst: SECOND, step: SECOND / 8 };
-/** The light clients of one network are a crowd when together they ask for more than this share. */
-const CROWD: Record<Standing, number> = { regular: 1 / 2, returning: 1 / 3, stranger: 1 / 16 };
-const CROWD_BURST = 24;
-/** A client that stops asking is forgiven within this long. */
-const FORGIVEN_IN = 5 * SECOND;
 /** In an overload, a client that has asked lightly for this long becomes a regular, while regulars take under half. */
 const ACQUAINTANCE = { time: MINUTE, requests: 10 };
 
@@ -43,11 +39,7 @@ export class Standings {
   /** Called for each client that becomes a regular here. */
   onRegular: ((key: string) => void) | undefined;
   private readonly clients = new Clients();
-  private readonly networks: Record<Standing, Recent<{ dueAt: number }>> = {
-    regular: new Recent(FORGIVEN_IN),
-    returning: new Recent(FORGIVEN_IN),
-    stranger: new Recent(FORGIVEN_IN),
-  };
+  private readonly networks = new Networks();
   /** For each share, until when it counts as overloaded. */
   private readonly pressedUntil = new Map<Group, number>();
   /** When regulars will have paid for what they have asked, at half of the upstream. */
@@ -73,7 +65,12 @@ export class Standings {
     if (!this.isLight(client, now)) [client.lightSince, client.lightRequests] = [now, 0];
     else if (assessment.standing !== 'regular') this.considerAcquaintance(assessment, now);
     if (assessment.standing === 'regular') this.regularsAsked(charge, now);
-    assessment.crowd = this.crowdOf(ticket.applicant.network, assessment, charge, now);
+    const { network } = ticket.applicant;
+    if (network !== '' && this.networks.asked(network, assessment, this.isLight(client, now) ? charge : 0, now)) {
+      assessment.crowd = network;
+      // Cookies gain a crowd nothing.
+      if (assessment.standing === 'returning') assessment.standing = 'stranger';
+    }
     this.count(client, charge, now);
     ticket.groups = this.groupsOf(assessment, now);
   }
@@ -82,6 +79,12 @@ export class Standings {
   granted({ charge }: Ticket, { client }: Assessment, now: number): void {
     client.servedAt = now;
     if (charge > this.scale.charge) this.count(client, charge - this.scale.charge, now);
+  }
+
+  /** Leaving counts as asking twice more, so that clients who give up and retry soon stand apart from those who wait. */
+  left(ticket: Ticket, assessment: Assessment, now: number): void {
+    this.count(assessment.client, 2 * this.scale.charge, now);
+    this.unserved(ticket, assessment, now);
   }
 
   /** Whoever is answered while its share is not overloaded becomes a regular. */
@@ -99,7 +102,7 @@ export class Standings {
   }
 
   /** A client whose flood began with its first requests was not known before the overload: it is the overload. */
-  refused({ maxWait }: Ticket, { client }: Assessment, now: number): void {
+  unserved({ maxWait }: Ticket, { client }: Assessment, now: number): void {
     if (!client.isRegular || this.isLight(client, now)) return;
     if (now - client.regularSince < Math.min(maxWait, FORGIVEN_IN) + SECOND) client.regularSince = Infinity;
   }
@@ -114,9 +117,11 @@ export class Standings {
     return lightDueAt - now <= LIGHT.burst * this.lightInterval + 1;
   }
 
+  /** One that turns heavy as soon as it is a regular may be the start of an overload, so gains nothing by it yet. */
   groupsOf({ key, client, standing, crowd }: Assessment, now: number): readonly Group[] {
-    const { light, heavy } = SHARES[standing];
     const isLight = this.isLight(client, now);
+    const isUpstart = !isLight && client.isRegular && now - client.regularSince < SECOND;
+    const { light, heavy } = SHARES[isUpstart ? 'stranger' : standing];
     if (crowd === undefined) return isLight ? light : [heavy, { key, weight: 1 }];
     return [heavy, { key: `crowd ${crowd}`, weight: CROWD_WEIGHT }, isLight ? LIGHT_IN_CROWD : { key, weight: 1 }];
   }
@@ -131,21 +136,6 @@ export class Standings {
     client.lightDueAt = afterAsking(client.lightDueAt, light, LIGHT.burst * lightInterval, now);
     const flood = Math.min(charge, FLOOD.step) / FLOOD.share;
     client.floodDueAt = afterAsking(client.floodDueAt, flood, FLOOD.burst / FLOOD.share, now);
-  }
-
-  /** Cookies gain a crowd nothing, so its returning clients are strangers again. */
-  private crowdOf(network: string, assessment: Assessment, charge: number, now: number): string | undefined {
-    const { standing, client } = assessment;
-    if (network === '') return undefined;
-    const networks = this.networks[standing];
-    let meter = networks.renew(network, now);
-    if (!meter) networks.set(network, (meter = { dueAt: now }));
-    const interval = Math.min(this.scale.charge / CROWD[standing], this.lightInterval / 2);
-    const isCrowd = meter.dueAt - now > CROWD_BURST * interval;
-    if (this.isLight(client, now))
-      meter.dueAt = afterAsking(meter.dueAt, (charge / this.scale.charge) * interval, CROWD_BURST * interval, now);
-    if (isCrowd && standing === 'returning') assessment.standing = 'stranger';
-    return isCrowd ? network : undefined;
   }
 
   private considerAcquaintance(assessment: Assessment, now: number): void {
@@ -167,9 +157,4 @@ export class Standings {
     client.regularSince = now;
     this.onRegular?.(key);
   }
-}
-
-/** GCRA's arithmetic, with a bound on the debt. */
-function afterAsking(dueAt: number, cost: number, burst: number, now: number): number {
-  return Math.min(Math.max(dueAt, now) + cost, now + burst + Math.max(FORGIVEN_IN, cost));
 }

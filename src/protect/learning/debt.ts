@@ -1,0 +1,12 @@
+import { SECOND } from '../../util/units.js';
+
+/** Whoever stops asking is forgiven within this long. */
+export const FORGIVEN_IN = 5 * SECOND;
+
+/**
+ * GCRA's arithmetic, with a bound on the debt: when all that has been asked will have been paid for. Whoever is more
+ * than `burst` from that time asks too much.
+ */
+export function afterAsking(dueAt: number, cost: number, burst: number, now: number): number {
+  return Math.min(Math.max(dueAt, now) + cost, now + burst + Math.max(FORGIVEN_IN, cost));
+}
