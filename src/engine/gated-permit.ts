@@ -124,7 +124,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
   }
 
   override beginDownload(): void {
-    this.gate.assessor.markDoubtful(this.place.ticket);
+    this.gate.assessor.running.markDoubtful(this.place.ticket);
   }
 
   override releaseSlot(): void {

@@ -8,8 +8,9 @@ import { ALL_SHARES } from './learning/standings.js';
 import { Branch } from './queue/branch.js';
 import { FairQueue } from './queue/fair-queue.js';
 import { DOUBTFUL, SET_ASIDE } from './queue/levels.js';
-import type { Ticket } from './queue/ticket.js';
-import { cellOf, leastRoom } from './room.js';
+import { LANE_COUNT, type Ticket } from './queue/ticket.js';
+import { leastRoom } from './room.js';
+import { cellOf } from './usage.js';
 
 /** A share pays for at most this many ordinary requests at a time. */
 const MOST_FOR_SHARE = 8;
@@ -51,9 +52,9 @@ export class Dispatcher {
   add(ticket: Ticket, now: number): void {
     this.queue.add(ticket, now);
     if (ticket.level >= DOUBTFUL) this.passedOver.add(ticket);
-    const { assessment } = ticket;
-    if (assessment && this.assessor.standings.isLight(assessment.client, now))
-      (assessment.client.inLightLine ??= new Set()).add(ticket);
+    const { client } = ticket.assessment!;
+    client.waiting++;
+    if (this.assessor.standings.isLight(client, now)) (client.inLightLine ??= []).push(ticket);
   }
 
   remove(ticket: Ticket): void {
@@ -68,8 +69,10 @@ export class Dispatcher {
   }
 
   next(now: number): Ticket | undefined {
-    for (const [lane, branch] of this.queue.lanes.entries()) {
-      const highest = branch.backlog.size > 0 ? this.highestLevel(lane) : -1;
+    for (let lane = 0; lane < LANE_COUNT; lane++) {
+      const branch = this.queue.lanes[lane]!;
+      if (branch.backlog.size === 0) continue;
+      const highest = this.highestLevel(lane);
       for (let ticket = branch.next(highest); ticket; ticket = branch.next(highest)) {
         this.relevel(ticket, now);
         if (ticket.level <= highest) return ticket;
@@ -86,7 +89,7 @@ export class Dispatcher {
   /** A client that has turned out to be heavy takes all its tickets out of the light clients' line. */
   regroup({ client }: Assessment, now: number): void {
     const { standings } = this.assessor;
-    if (!client.inLightLine || standings.isLight(client, now) || !this.assessor.isFair) return;
+    if (!client.inLightLine?.length || standings.isLight(client, now) || !this.assessor.figures.isFair) return;
     for (const ticket of [...client.inLightLine]) {
       this.remove(ticket);
       ticket.groups = standings.groupsOf(ticket.assessment!, now);
@@ -130,7 +133,7 @@ export class Dispatcher {
   /** The slots that each share of each lane holds or could use. */
   claims(): Claim[] {
     const running = this.queue.lanes.map(() => ALL_SHARES.map(() => 0));
-    for (const { applicant, groups } of this.assessor.running)
+    for (const { applicant, groups } of this.assessor.running.tickets)
       running[applicant.lane]![ALL_SHARES.indexOf(groups[0]!)]!++;
     return this.queue.lanes.flatMap((branch, lane) => {
       const open = branch.backlog.size > 0 ? this.openLevel(lane) : -1;
@@ -179,9 +182,11 @@ export class Dispatcher {
   }
 
   private forget(ticket: Ticket): void {
-    const client = ticket.assessment?.client;
-    this.passedOver.delete(ticket);
-    if (client?.inLightLine?.delete(ticket) && client.inLightLine.size === 0) client.inLightLine = undefined;
+    const { client } = ticket.assessment!;
+    const index = client.inLightLine?.indexOf(ticket) ?? -1;
+    client.waiting--;
+    if (index >= 0) client.inLightLine?.splice(index, 1);
+    if (this.passedOver.size > 0) this.passedOver.delete(ticket);
   }
 }
 

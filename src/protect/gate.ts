@@ -164,7 +164,10 @@ export class Gate implements CapacityUser {
     ticket.isAnswered = true;
     if (assessment && ticket.state === 'holding') {
       this.slots.observe(ticket, assessment.kind, reply?.status, this.waiting, this.assessor.room, now);
-      if (reply?.isStream && this.assessor.streamStarted(assessment, now)) this.dispatcher.reconsider(now);
+      if (reply?.isStream) {
+        this.assessor.running.streamStarted(assessment, now);
+        if (assessment.client.hasWaiters || assessment.kind.hasWaiters) this.dispatcher.reconsider(now);
+      }
     }
     if (!reply) return undefined;
     const { target, status, retryAfter } = reply;
@@ -256,7 +259,9 @@ export class Gate implements CapacityUser {
     const expected = assessment?.kind.expected;
     const isStale = expected === undefined || (2 * expected > maxWait && now - this.idleAt < maxWait);
     const isUnsure =
-      (isStale || this.slots.isGrowingFast || this.assessor.mostLeaveWithin(maxWait, now)) &&
+      (isStale ||
+        this.slots.isGrowingFast ||
+        this.assessor.departures.areFrequent(maxWait, this.assessor.room.ordinary, now)) &&
       this.figures.interval === 0;
     const wait = this.waitFor(isUnsure ? 0 : queue.ahead(ticket), ticket, now);
     if (wait > maxWait + INSTANT || (maxWait === 0 && !this.capacity.isUndecided)) return this.lateness(ticket, now);

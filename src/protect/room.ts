@@ -1,8 +1,9 @@
 import { SECOND } from '../util/units.js';
-import { DOUBTFUL, levelOf, SLOW_GAP, TIMED_LEVELS } from './queue/levels.js';
+import { DOUBTFUL, levelOf, lowestOf, SLOW_GAP, TIMED_LEVELS } from './queue/levels.js';
 import { LANE_COUNT } from './queue/ticket.js';
+import { cellOf, CELLS, Usage } from './usage.js';
 
-const LEVELS = DOUBTFUL + 1;
+const [LAST_LANE, ALL_LEVELS] = [LANE_COUNT - 1, -1];
 /** Demand fades over this long, or over two requests of its level if that is longer. */
 const MEMORY = 1.5 * SECOND;
 /** Requests count as being about for this long after the last of them, or for two of their own times. */
@@ -14,24 +15,14 @@ const NOTABLE = 1 / 20;
 const LONG_LEVEL = levelOf(SECOND) + 1;
 const FIRST_ORDINARY = 10;
 
-/** For each lane and level: the slots that requests ask for, and those that they hold. */
-export class Usage {
-  readonly load = new Float64Array(LANE_COUNT * LEVELS);
-  readonly running = new Float64Array(LANE_COUNT * LEVELS);
-}
-
-export function cellOf(lane: number, level: number): number {
-  return lane * LEVELS + level;
-}
-
 /** Keeps slots free for quick work and for higher priorities, in proportion to how many they have lately asked for. */
 export class Room {
-  readonly own = new Usage();
-  /** Of the other processes that share the upstream. */
-  others = new Usage();
+  /** The slots that requests ask for, and those that they hold. */
+  readonly load = new Usage();
+  readonly running = new Usage();
   /** How long an ordinary request takes: the quickest that make up a real part of the load. */
   ordinary = FIRST_ORDINARY;
-  private readonly askedAt = new Float64Array(LANE_COUNT * LEVELS).fill(-Infinity);
+  private readonly askedAt = new Float64Array(CELLS).fill(-Infinity);
   /** For each level, over all lanes and flooders too: the load, and the requests a millisecond. */
   private readonly allLoad = new Float64Array(TIMED_LEVELS);
   private readonly allRate = new Float64Array(TIMED_LEVELS);
@@ -40,28 +31,32 @@ export class Room {
   /** @param isOwedRoom false for a flooder, who is owed no more than its fair share, and so one slot */
   asked(lane: number, duration: number, isOwedRoom: boolean, now: number): void {
     const level = levelOf(duration);
-    const cell = cellOf(lane, level);
     const memory = memoryOf(level);
-    this.own.load[cell] = Math.max(TRACE, this.own.load[cell]! + (isOwedRoom ? duration / memory : 0));
-    this.askedAt[cell] = now;
+    this.load.set(lane, level, Math.max(TRACE, this.load.get(lane, level) + (isOwedRoom ? duration / memory : 0)));
+    this.askedAt[cellOf(lane, level)] = now;
     this.allLoad[level]! += duration / memory;
     this.allRate[level]! += 1 / memory;
   }
 
   count(lane: number, level: number, sign: 1 | -1): void {
-    this.own.running[cellOf(lane, level)]! += sign;
+    this.running.set(lane, level, this.running.get(lane, level) + sign);
+  }
+
+  forgetOthers(): void {
+    this.load.setOthers([]);
+    this.running.setOthers([]);
   }
 
   fade(slots: number, now: number): void {
-    const { load } = this.own;
+    const { load } = this;
     for (let level = 0; level < TIMED_LEVELS; level++) {
       const memory = memoryOf(level);
       const kept = Math.exp((this.fadedAt - now) / memory);
       this.allLoad[level]! *= kept;
       this.allRate[level]! *= kept;
-      for (let cell = level; cell < load.length; cell += LEVELS) {
-        const isAbout = now - this.askedAt[cell]! < Math.max(PRESENCE, memory);
-        load[cell] = isAbout ? Math.max(TRACE, load[cell]! * kept) : 0;
+      for (let lane = 0; lane <= LAST_LANE; lane++) {
+        const isAbout = now - this.askedAt[cellOf(lane, level)]! < Math.max(PRESENCE, memory);
+        load.set(lane, level, isAbout ? Math.max(TRACE, load.get(lane, level) * kept) : 0);
       }
     }
     this.fadedAt = now;
@@ -76,12 +71,12 @@ export class Room {
   openLevel(lane: number, slots: number, mostSlow = Infinity, extra = 0): number {
     let open = DOUBTFUL;
     let load = 0;
-    for (let level = 0; level < TIMED_LEVELS; level++) {
-      const added = this.sum('load', 0, lane, level, level);
-      if (added === 0) continue;
-      load += added;
+    for (let left = this.load.levelsIn(0, lane); left !== 0; left &= left - 1) {
+      const level = lowestOf(left);
+      load += this.load.sum(0, lane, 1 << level);
       const slowFrom = load < NOTABLE * slots ? Math.max(level + SLOW_GAP, LONG_LEVEL) : level + SLOW_GAP;
-      const slow = this.sum('running', 0, LANE_COUNT - 1, slowFrom, DOUBTFUL);
+      const slow = this.running.sum(0, LAST_LANE, ALL_LEVELS << slowFrom);
+      if (slow === 0 && mostSlow > 0) continue;
       if (slow >= Math.min(mostSlow, slots - reserveFor(load, slots)) + extra) open = Math.min(open, slowFrom - 1);
     }
     for (let above = 0; above < lane; above++) open = Math.min(open, this.openLevelBelow(above, slots));
@@ -90,33 +85,24 @@ export class Room {
 
   /** The highest level in `lane` that has to leave room for nothing that is about, or -1. */
   unyieldingLevel(lane: number, slots: number): number {
-    return this.sum('load', 0, lane - 1, 0, TIMED_LEVELS - 1) > 0 ? -1 : this.openLevel(lane, slots, 0);
+    return this.load.levelsIn(0, lane - 1) !== 0 ? -1 : this.openLevel(lane, slots, 0);
   }
 
   /** The slots that work holds which is slow beside an ordinary request. */
   get slowRunning(): number {
-    return this.sum('running', 0, LANE_COUNT - 1, levelOf(this.ordinary) + SLOW_GAP, DOUBTFUL);
+    return this.running.sum(0, LAST_LANE, ALL_LEVELS << (levelOf(this.ordinary) + SLOW_GAP));
   }
 
   /** Lower priorities leave room for `lane` and those above it, except for work that is much slower than their own. */
   private openLevelBelow(lane: number, slots: number): number {
-    const lower = this.sum('running', lane + 1, LANE_COUNT - 1, 0, DOUBTFUL);
-    for (let level = 0, load = 0; level < TIMED_LEVELS; level++) {
-      load += this.sum('load', 0, lane, level, level);
-      if (load > 0 && lower >= slots - reserveFor(load, slots)) return Math.max(-1, level - SLOW_GAP);
+    let load = 0;
+    for (let left = this.load.levelsIn(0, lane); left !== 0; left &= left - 1) {
+      const level = lowestOf(left);
+      load += this.load.sum(0, lane, 1 << level);
+      const lower = this.running.sum(lane + 1, LAST_LANE, ALL_LEVELS);
+      if (lower >= slots - reserveFor(load, slots)) return Math.max(-1, level - SLOW_GAP);
     }
     return DOUBTFUL;
-  }
-
-  private sum(figure: keyof Usage, firstLane: number, lastLane: number, firstLevel: number, lastLevel: number): number {
-    const own = this.own[figure];
-    const others = this.others[figure];
-    let sum = 0;
-    for (let lane = firstLane; lane <= lastLane; lane++) {
-      for (let cell = cellOf(lane, firstLevel); cell <= cellOf(lane, lastLevel); cell++)
-        sum += own[cell]! + others[cell]!;
-    }
-    return sum;
   }
 
   private findOrdinary(slots: number): void {

@@ -73,7 +73,8 @@ export class Estimator {
     if (!this.isComplete(now)) return;
 
     // While the limit is not what holds the load down, nothing can be learnt by moving it.
-    const isBinding = reading.heldBack >= count / 3 && (load > 0.7 * limit || reading.medianLatency > SLOW_SERVICE.latency);
+    const isBinding =
+      reading.heldBack >= count / 3 && (load > 0.7 * limit || reading.medianLatency > SLOW_SERVICE.latency);
     if (!isBinding || this.rest-- > 0) return this.restart(now);
     const growth = this.latencyGrowth();
     this.previous = reading;

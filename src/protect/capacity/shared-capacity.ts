@@ -4,7 +4,6 @@ import { SECOND } from '../../util/units.js';
 import type { Availability } from '../availability.js';
 import type { Demand, Dispatcher } from '../dispatcher.js';
 import type { Assessor } from '../learning/assessor.js';
-import { Usage } from '../room.js';
 import { Capacity } from './capacity.js';
 import type { Coordinator, PermitGrant, PermitRequest } from './coordinator.js';
 import { LeasedTurns } from './leased-turns.js';
@@ -167,7 +166,7 @@ export class SharedCapacity extends Capacity {
     this.state = { phase: 'closed' };
     this.timer?.cancel();
     this.user.assessor.standings.onRegular = undefined;
-    this.user.assessor.room.others = new Usage();
+    this.user.assessor.room.forgetOthers();
   }
 
   private get isSharing(): boolean {
@@ -251,7 +250,7 @@ export class SharedCapacity extends Capacity {
       this.state = { phase: 'alone' };
       this.turns.clear();
       this.lease = new SlotLease(this.coordinator.owner);
-      this.user.assessor.room.others = new Usage();
+      this.user.assessor.room.forgetOthers();
       this.pacer.configure(this.ownShare(), now);
     } else if (this.state.phase === 'alone') {
       this.state = { phase: 'due', last: undefined };

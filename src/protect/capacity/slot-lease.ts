@@ -1,6 +1,7 @@
 import { SECOND } from '../../util/units.js';
 import type { Demand } from '../dispatcher.js';
-import { Usage, type Room } from '../room.js';
+import type { Room } from '../room.js';
+import type { Cells } from '../usage.js';
 import { apportion, type Claim, type Claimant } from './apportion.js';
 import type { Peer } from './coordinator.js';
 
@@ -10,8 +11,6 @@ const KEEP_UNUSED = 2 * SECOND;
 const CREDIT_TIME = 200;
 /** A process of an earlier release reports no claims, and is taken for heavy strangers of normal priority. */
 const UNKNOWN_CLAIM = (slots: number): Claim => [1, 5, 1, slots, 1];
-
-type Cells = [cell: number, value: number][];
 
 /** What a process tells the others, through the coordinator. */
 interface Report extends Omit<Claimant, 'owner'> {
@@ -89,14 +88,14 @@ export class SlotLease {
     const earned = ((this.exact - this.heldSinceReport) * (now - this.reportedAt)) / CREDIT_TIME;
     this.credit = this.othersAreShort || demand.requests > 0 ? Math.max(-4, Math.min(4, this.credit + earned)) : 0;
     this.reportedAt = now;
-    const running = cellsOf(room.own.running);
+    const running = room.running.report();
     if (demand.reserves) running.push([demand.reserves.cell, demand.reserves.count]);
     this.reserved = 0;
     this.sent = {
       claims,
       credit: this.credit,
       inUse,
-      load: cellsOf(room.own.load),
+      load: room.load.report(),
       running,
       isBlocked: demand.isBlocked,
     };
@@ -109,11 +108,8 @@ export class SlotLease {
     this.heldSinceReport = this.slots += given;
     this.reserved = reserved;
     this.peers = peers.map((peer) => ({ ...peer, ...reportOf(peer) }));
-    room.others = new Usage();
-    for (const { load, running } of this.peers) {
-      for (const [cell, value] of load) room.others.load[cell]! += value;
-      for (const [cell, value] of running) room.others.running[cell]! += value;
-    }
+    room.load.setOthers(this.peers.flatMap(({ load }) => load));
+    room.running.setOthers(this.peers.flatMap(({ running }) => running));
     const { exact, whole, othersLack } = this.apportioned(limit);
     this.exact = exact;
     this.free = limit - peers.reduce((sum, { held }) => sum + held, this.slots);
@@ -137,10 +133,4 @@ function reportOf({ report, held, wants }: Peer): Report {
 
 function demandOf(claims: readonly Claim[]): number {
   return claims.reduce((sum, [, , , slots]) => sum + slots, 0);
-}
-
-function cellsOf(values: Float64Array): Cells {
-  const cells: Cells = [];
-  values.forEach((value, cell) => value > 0 && cells.push([cell, Math.ceil(value * 1000) / 1000]));
-  return cells;
 }

@@ -7,8 +7,7 @@ export type Standing = (typeof STANDINGS)[number];
 
 /** What a gate has concluded about one request. */
 export interface Assessment {
-  readonly key: string;
-  readonly client: Client;
+  client: Client;
   standing: Standing;
   isFlooding: boolean;
   /** Its network, if that counts as one crowd. */
@@ -24,4 +23,6 @@ export interface Assessment {
   /** Whether it counts among its client's unanswered requests. */
   isOnClient: boolean;
   isOverdue: boolean;
+  /** Kept by Running. */
+  place: number;
 }

@@ -54,13 +54,19 @@ export class KindTree {
   private readonly root = new Node();
   private size = 1;
 
-  constructor(private readonly isOfRegulars: boolean) {}
+  /** The other tree, where a new kind looks for a similar one if this has none. */
+  private fallback: KindTree = this;
+  private readonly isOfRegulars: boolean;
 
-  /**
-   * @param fallback where a new kind looks for a similar one, if this tree has none
-   * @param isOverdue whether this is a second look, at a request that is overdue
-   */
-  find(words: readonly number[], fallback: KindTree, isOverdue = false): Kind {
+  /** @param regulars the regulars' tree, unless this is it */
+  constructor(regulars?: KindTree) {
+    this.isOfRegulars = !regulars;
+    if (regulars) [this.fallback, regulars.fallback] = [regulars, this];
+  }
+
+  /** @param isOverdue whether this is a second look, at a request that is overdue */
+  find(words: readonly number[], isOverdue = false): Kind {
+    const { fallback } = this;
     while (this.size >= MOST_NODES) this.size = this.root.prune();
     let node = this.root;
     for (let depth = 0; depth < words.length; depth++) {

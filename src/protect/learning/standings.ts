@@ -38,7 +38,7 @@ export interface Scale {
 export class Standings {
   /** Called for each client that becomes a regular here. */
   onRegular: ((key: string) => void) | undefined;
-  private readonly clients = new Clients();
+  readonly clients = new Clients();
   private readonly networks = new Networks();
   /** For each share, until when it counts as overloaded. */
   private readonly pressedUntil = new Map<Group, number>();
@@ -48,12 +48,13 @@ export class Standings {
   constructor(private readonly scale: Scale) {}
 
   /** A regular needs no cookie. Anyone else who shows one is that cookie's client, whatever the address. */
-  identify({ client: key, network, visitor }: Applicant, now: number): Pick<Assessment, 'key' | 'client' | 'standing'> {
-    const known = visitor && this.clients.find(key, now);
-    const ownKey = visitor && !known?.isRegular && network !== '' ? `visitor ${visitor.id}` : key;
-    const client = this.clients.findOrAdd(ownKey, now);
-    const standing = client.isRegular || network === '' ? 'regular' : ownKey === key ? 'stranger' : 'returning';
-    return { key: ownKey, client, standing };
+  clientOf({ client: key, network, visitor }: Applicant, now: number): Client {
+    const client = this.clients.get(key, now);
+    return visitor && !client.isRegular && network !== '' ? this.clients.get(`visitor ${visitor.id}`, now) : client;
+  }
+
+  standingOf(client: Client, { client: key, network }: Applicant): Standing {
+    return client.isRegular || network === '' ? 'regular' : client.key === key ? 'stranger' : 'returning';
   }
 
   /** Counts an arrival, as at most one ordinary request since it may be refused, and settles its standing. */
@@ -75,10 +76,10 @@ export class Standings {
     ticket.groups = this.groupsOf(assessment, now);
   }
 
-  /** Counts the rest of what a granted request is expected to take. */
+  /** Counts the rest of what a granted request is expected to take, if that is far more than an ordinary one. */
   granted({ charge }: Ticket, { client }: Assessment, now: number): void {
     client.servedAt = now;
-    if (charge > this.scale.charge) this.count(client, charge - this.scale.charge, now);
+    if (charge > 4 * this.scale.charge) this.count(client, charge - this.scale.charge, now);
   }
 
   /** Leaving counts as asking twice more, so that clients who give up and retry soon stand apart from those who wait. */
@@ -88,12 +89,9 @@ export class Standings {
   }
 
   /** Whoever is answered while its share is not overloaded becomes a regular. */
-  answered({ groups }: Ticket, { key, client }: Assessment, now: number): void {
-    if (client.isRegular) {
-      if (!client.isKept) this.clients.keep(key, client);
-    } else if (now >= (this.pressedUntil.get(groups[0]!) ?? 0)) {
-      this.promote(key, client, now);
-    }
+  answered({ groups }: Ticket, { client }: Assessment, now: number): void {
+    if (client.isRegular) client.regularAnswers++;
+    else if (now >= (this.pressedUntil.get(groups[0]!) ?? 0)) this.promote(client, now);
   }
 
   /** A ticket has been refused, or has joined a long line. */
@@ -109,7 +107,7 @@ export class Standings {
 
   /** Another process has made this client a regular. */
   adopt(key: string, now: number): void {
-    const client = this.clients.findOrAdd(key, now);
+    const client = this.clients.get(key, now);
     client.regularSince = Math.min(client.regularSince, now);
   }
 
@@ -118,7 +116,8 @@ export class Standings {
   }
 
   /** One that turns heavy as soon as it is a regular may be the start of an overload, so gains nothing by it yet. */
-  groupsOf({ key, client, standing, crowd }: Assessment, now: number): readonly Group[] {
+  groupsOf({ client, standing, crowd }: Assessment, now: number): readonly Group[] {
+    const { key } = client;
     const isLight = this.isLight(client, now);
     const isUpstart = !isLight && client.isRegular && now - client.regularSince < SECOND;
     const { light, heavy } = SHARES[isUpstart ? 'stranger' : standing];
@@ -139,13 +138,13 @@ export class Standings {
   }
 
   private considerAcquaintance(assessment: Assessment, now: number): void {
-    const { key, client } = assessment;
+    const { client } = assessment;
     const isAcquainted =
       ++client.lightRequests >= ACQUAINTANCE.requests && now - client.lightSince >= ACQUAINTANCE.time;
     if (!isAcquainted || this.regularsDueAt > now) return;
     // What it will ask in its next second counts now, so that a whole pool cannot slip in at once.
     this.regularsAsked((SECOND / LIGHT.interval) * this.scale.charge, now);
-    this.promote(key, client, now);
+    this.promote(client, now);
     assessment.standing = 'regular';
   }
 
@@ -153,8 +152,8 @@ export class Standings {
     this.regularsDueAt = Math.min(Math.max(this.regularsDueAt, now - SECOND) + 2 * charge, now + FORGIVEN_IN);
   }
 
-  private promote(key: string, client: Client, now: number): void {
+  private promote(client: Client, now: number): void {
     client.regularSince = now;
-    this.onRegular?.(key);
+    this.onRegular?.(client.key);
   }
 }

@@ -11,3 +11,12 @@ export const SET_ASIDE = DOUBTFUL + 1;
 export function levelOf(duration: number): number {
   return Math.min(32 - Math.clz32(Math.max(0, Math.min(duration, 2 ** 30) - 1)), TIMED_LEVELS - 1);
 }
+
+/** A set of levels is a number with a bit for each. */
+export function upTo(level: number): number {
+  return (1 << (level + 1)) - 1;
+}
+
+export function lowestOf(levels: number): number {
+  return 31 - Math.clz32(levels & -levels);
+}

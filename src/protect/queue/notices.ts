@@ -3,7 +3,7 @@ import type { Ticket } from './ticket.js';
 /** What a gate has decided, and has yet to tell the holders of its tickets. */
 export class Notices {
   private readonly due: Ticket[] = [];
-  private isDelivering = false;
+  private delivered = 0;
 
   add(ticket: Ticket, notice: NonNullable<Ticket['notice']>): void {
     ticket.notice = notice;
@@ -15,15 +15,14 @@ export class Notices {
    * that holder returns.
    */
   deliver(): void {
-    if (this.isDelivering || this.due.length === 0) return;
-    this.isDelivering = true;
-    for (const ticket of this.due) {
+    if (this.delivered > 0 || this.due.length === 0) return;
+    for (let ticket; (ticket = this.due[this.delivered++]);) {
       const { notice, holder } = ticket;
       ticket.notice = undefined;
       if (notice === 'granted') holder.granted();
       else if (notice) holder.refused(notice.code, notice.retryIn);
     }
-    this.due.length = 0;
-    this.isDelivering = false;
+    while (this.due.pop());
+    this.delivered = 0;
   }
 }
