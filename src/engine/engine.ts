@@ -5,7 +5,7 @@ import { MAX_WAITING } from '../config/schema/upstreams.js';
 import { keyOf } from '../keys/keys.js';
 import type { Store } from '../limits/store.js';
 import type { Coordinator } from '../protect/capacity/coordinator.js';
-import type { WaitingCount } from '../protect/gate.js';
+import type { WaitingCount } from '../protect/admission.js';
 import { wordsOf } from '../protect/learning/words.js';
 import type { Pause } from '../protect/pauses.js';
 import { LANES, type Applicant } from '../protect/queue/ticket.js';

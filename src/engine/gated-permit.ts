@@ -71,7 +71,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
   override obstacle(): Problem | undefined {
     const { gate, ticket } = this.place;
     const code = gate.obstacleTo(ticket);
-    return code && this.problem(code, gate.retryInFor(ticket));
+    return code && this.problem(code, gate.admission.retryInFor(ticket, this.engine.clock.now()));
   }
 
   override acquire(isBodyWhole: boolean): void {
@@ -82,7 +82,8 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
 
   override clientLeft(): void {
     const { gate, ticket } = this.place;
-    if (ticket.assessment && !ticket.isAnswered && ticket.state !== 'new') gate.clientLeft(ticket, ticket.assessment);
+    const isAwaited = !ticket.isAnswered && (ticket.state === 'waiting' || ticket.state === 'holding');
+    if (ticket.assessment && isAwaited) gate.assessor.left(ticket, ticket.assessment, this.engine.clock.now());
   }
 
   override awaitPace(waiter: PermitWaiter): void {

@@ -68,6 +68,12 @@ export class Dispatcher {
     this.forget(ticket);
   }
 
+  /** Charges a finished ticket's client for the time that it really took. */
+  correct(ticket: Ticket, now: number): void {
+    const charge = this.assessor.chargeFor(now - ticket.grantedAt, ticket.applicant.cost);
+    this.queue.correct(ticket, charge - ticket.charge, now);
+  }
+
   next(now: number): Ticket | undefined {
     for (let lane = 0; lane < LANE_COUNT; lane++) {
       const branch = this.queue.lanes[lane]!;

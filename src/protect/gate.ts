@@ -1,7 +1,8 @@
-import { MAX_WAITING, type Protection } from '../config/schema/upstreams.js';
+import type { Protection } from '../config/schema/upstreams.js';
 import type { ProblemCode } from '../http/problems.js';
 import type { Clock } from '../util/time/clock.js';
 import { Deadline, INSTANT } from '../util/time/deadline.js';
+import { Admission, type WaitingCount } from './admission.js';
 import type { Availability } from './availability.js';
 import { Capacity } from './capacity/capacity.js';
 import type { Coordinator } from './capacity/coordinator.js';
@@ -10,21 +11,15 @@ import { SendPacer } from './capacity/send-pacer.js';
 import { SharedCapacity, type CapacityUser } from './capacity/shared-capacity.js';
 import { Slots } from './capacity/slots.js';
 import { Dispatcher } from './dispatcher.js';
-import type { Assessment } from './learning/assessment.js';
-import { Assessor, type Figures } from './learning/assessor.js';
+import { Assessor } from './learning/assessor.js';
 import { parseRetryAfter, type Pause } from './pauses.js';
 import { Notices } from './queue/notices.js';
-import type { Ticket } from './queue/ticket.js';
+import type { Ticket, WaitReason } from './queue/ticket.js';
 
 /** However short its `max_wait`, a request waits this long to hear whether a shared upstream is free. */
 const GRACE = 100;
 /** Tickets that wait for room, or are set aside, are looked at again this often. */
 const RECONSIDER_EVERY = 50;
-
-/** The count of waiting requests in the whole process, which is bounded by MAX_WAITING. */
-export interface WaitingCount {
-  waiting: number;
-}
 
 /** The head of a reply, as far as a gate cares. */
 export interface Observation {
@@ -44,32 +39,24 @@ export class Gate implements CapacityUser {
   capacity = new Capacity(this.slots);
   /** Called when this process is left with that many of the slots, and so should keep no more connections. */
   onLease: ((slots: number) => void) | undefined;
-  private readonly figures: Figures = {
-    slots: Infinity,
-    interval: 0,
-    processes: 1,
-    isFair: true,
-    leavesRoom: false,
-    mostSlow: Infinity,
-  };
-  readonly assessor = new Assessor(this.figures);
+  readonly assessor = new Assessor();
   readonly dispatcher: Dispatcher;
+  readonly admission: Admission;
   private readonly notices = new Notices();
   private readonly wakeUp: Deadline;
   private coordinator: Coordinator | undefined;
-  private settings: Pick<Protection, 'queue' | 'pause_on'> = { queue: 0, pause_on: [] };
-  private closesAt = Infinity;
-  private idleAt = 0;
+  private pauseOn: readonly number[] = [];
 
-  /** @param isInner whether its tickets go on to another gate, which then sees to the room for quick work */
+  /** @param isRouteCap whether it is a route's `max_slots`, and so leaves room and pauses to the upstream's gate */
   constructor(
     private readonly upstream: string,
     readonly availability: Availability,
     private readonly clock: Clock,
     private readonly count: WaitingCount,
-    private readonly isInner = false,
+    private readonly isRouteCap = false,
   ) {
     this.dispatcher = new Dispatcher(this.assessor, availability, this);
+    this.admission = new Admission(this.dispatcher.queue, this.assessor, availability, count, this);
     this.wakeUp = new Deadline(clock, () => this.reconsider());
     this.sendPacer = new SendPacer(clock, () => this.settle());
     availability.onChange = () => this.reconsider();
@@ -87,11 +74,6 @@ export class Gate implements CapacityUser {
     return this.coordinator !== undefined;
   }
 
-  /** The likely wait of a request that joins behind everyone. */
-  get longestWait(): number {
-    return this.waitFor(this.dispatcher.queue.charge, undefined, this.clock.now());
-  }
-
   /**
    * New figures apply at once; the queue, the slots in use, the pace and all that is learnt carry over.
    * @param coordinator through which it shares the upstream with other processes, if it does
@@ -99,7 +81,8 @@ export class Gate implements CapacityUser {
    */
   configure(settings: Protection, coordinator: Coordinator | undefined, takenSlots = 0): void {
     const { slots, upstream, clock } = this;
-    const { rate, fair_by } = (this.settings = settings);
+    this.pauseOn = settings.pause_on;
+    this.admission.length = settings.queue;
     slots.inUse += takenSlots;
     if (coordinator !== this.coordinator) {
       this.capacity.close();
@@ -110,9 +93,7 @@ export class Gate implements CapacityUser {
     }
     this.capacity.configure(settings, clock.now());
     this.sendPacer.configure(settings, clock.now());
-    this.figures.interval = rate ? rate.period / rate.count : 0;
-    this.figures.isFair = fair_by.some(({ source }) => source !== 'global');
-    this.figures.leavesRoom = this.figures.isFair && !this.isInner && settings.concurrency !== undefined;
+    this.assessor.configure(settings, !this.isRouteCap);
     this.reconsider();
   }
 
@@ -149,11 +130,6 @@ export class Gate implements CapacityUser {
     this.settle(now);
   }
 
-  /** Its client has gone before any reply. */
-  clientLeft(ticket: Ticket, assessment: Assessment): void {
-    this.assessor.left(ticket, assessment, this.clock.now());
-  }
-
   /**
    * Takes note of a reply's head, or of a failure to get one.
    * @returns the pause that it starts, if it does
@@ -171,7 +147,7 @@ export class Gate implements CapacityUser {
     }
     if (!reply) return undefined;
     const { target, status, retryAfter } = reply;
-    const length = this.settings.pause_on.includes(status) ? parseRetryAfter(retryAfter, this.clock.wall()) : undefined;
+    const length = this.pauseOn.includes(status) ? parseRetryAfter(retryAfter, this.clock.wall()) : undefined;
     const objection = length === undefined ? undefined : { length, isOverall: status === 429 };
     const isProbe = probes?.target === target;
     const pause = this.availability.replied(target, applicant.words, objection, isProbe, now);
@@ -182,11 +158,9 @@ export class Gate implements CapacityUser {
 
   /** Refuses whoever cannot start by `time`, now and from now on. */
   closeAt(time: number): void {
-    const { queue } = this.dispatcher;
     const now = this.clock.now();
-    this.closesAt = time;
-    const isTooMany = (): boolean => now + this.waitFor(queue.charge * (1 - 1 / queue.size), undefined, now) > time;
-    this.shedWhile(isTooMany, 'shutting_down', now);
+    this.admission.closesAt = time;
+    this.shedWhile(() => now + this.admission.longestWait(now, 1) > time, 'shutting_down', now);
     const refuseAll = (): void => {
       this.shedWhile(() => true, 'shutting_down', this.clock.now());
       this.settle();
@@ -199,14 +173,13 @@ export class Gate implements CapacityUser {
   capacityChanged(): void {
     const now = this.clock.now();
     this.grantWaiting(now);
-    // The queue may exceed its length while the coordinator's answer is awaited, so any excess is shed now.
-    this.shedWhile(() => this.waiting > this.room, 'queue_full', now);
+    this.shedWhile(() => this.admission.isOverfull, 'queue_full', now);
     this.settle(now);
   }
 
   private reconsider(): void {
     const now = this.clock.now();
-    this.refreshFigures(now);
+    this.assessor.review(this.slots, this.coordinator?.processes ?? 1, now);
     this.dispatcher.reconsider(now);
     this.settle(now);
   }
@@ -218,74 +191,41 @@ export class Gate implements CapacityUser {
     this.notices.deliver();
   }
 
-  private refreshFigures(now: number): void {
-    this.figures.slots = this.slots.limit;
-    this.figures.mostSlow = this.slots.mostSlow;
-    this.figures.processes = this.coordinator?.processes ?? 1;
-    this.assessor.review(now);
-  }
-
-  private get room(): number {
-    return this.capacity.isUndecided ? Infinity : this.settings.queue + this.capacity.promised;
-  }
-
-  private get isFull(): boolean {
-    return this.waiting >= this.room || this.count.waiting >= MAX_WAITING;
-  }
-
   private get opensAt(): number {
     return this.sendPacer.isCrowded ? Infinity : this.capacity.opensAt;
   }
 
   private isFreeFor(ticket: Ticket, now: number): boolean {
     const { dispatcher } = this;
-    this.refreshFigures(now);
+    this.assessor.review(this.slots, this.coordinator?.processes ?? 1, now);
     dispatcher.regroup(this.assessor.assess(ticket, now), now);
     if (!dispatcher.admits(ticket, now)) return false;
-    if (!ticket.applicant.needsSlot && this.figures.interval === 0) return true;
+    if (this.passesFreely(ticket)) return true;
     return this.opensAt <= now + INSTANT && (this.waiting === 0 || !dispatcher.next(now));
   }
 
+  private passesFreely({ applicant }: Ticket): boolean {
+    return !applicant.needsSlot && this.assessor.figures.interval === 0;
+  }
+
   private obstacleToWaiting(ticket: Ticket, now: number): ProblemCode | undefined {
-    const { queue } = this.dispatcher;
-    const { maxWait, assessment } = ticket;
-    if (this.dispatcher.lacksRoom(ticket)) ticket.waitedFor = 'room';
-    ticket.waitedFor ??= this.isInner
-      ? 'max_slots'
-      : this.slots.inUse < this.slots.limit && this.figures.interval > 0
-        ? 'rate'
-        : 'slots';
-    // How long requests took before a quiet spell is too little to go by, if one of them would use up the wait.
-    const expected = assessment?.kind.expected;
-    const isStale = expected === undefined || (2 * expected > maxWait && now - this.idleAt < maxWait);
-    const isUnsure =
-      (isStale ||
-        this.slots.isGrowingFast ||
-        this.assessor.departures.areFrequent(maxWait, this.assessor.room.ordinary, now)) &&
-      this.figures.interval === 0;
-    const wait = this.waitFor(isUnsure ? 0 : queue.ahead(ticket), ticket, now);
-    if (wait > maxWait + INSTANT || (maxWait === 0 && !this.capacity.isUndecided)) return this.lateness(ticket, now);
-    if (now + wait > this.closesAt) return 'shutting_down';
-    return this.isFull && queue.wouldBeWeakest(ticket, now) ? 'queue_full' : undefined;
+    ticket.waitedFor = this.dispatcher.lacksRoom(ticket) ? 'room' : (ticket.waitedFor ?? this.shortage);
+    return this.admission.obstacleTo(ticket, now);
   }
 
-  private waitFor(chargeAhead: number, ticket: Ticket | undefined, now: number): number {
-    const opensAt = this.availability.opensAt(ticket?.applicant.words);
-    const start = opensAt === Infinity ? now : Math.max(now, opensAt);
-    return start - now + this.capacity.waitFor(chargeAhead, start);
-  }
-
-  private lateness({ applicant }: Ticket, now: number): ProblemCode {
-    if (now + 1 >= this.closesAt) return 'shutting_down';
-    return this.availability.opensAt(applicant.words) > now ? 'upstream_paused' : 'wait_too_long';
+  private get shortage(): WaitReason {
+    if (this.isRouteCap) return 'max_slots';
+    return this.assessor.figures.interval > 0 && this.slots.inUse < this.slots.limit ? 'rate' : 'slots';
   }
 
   private startWaiting(ticket: Ticket, now: number): void {
-    const weakest = this.isFull && this.dispatcher.queue.weakest();
+    const weakest = this.admission.isFull && this.dispatcher.queue.weakest();
     if (weakest) this.refuse(weakest, 'queue_full', now);
     this.count.waiting++;
     ticket.state = 'waiting';
-    ticket.expiry = this.clock.after(Math.min(ticket.maxWait, this.closesAt - now), () => this.expire(ticket));
+    ticket.expiry = this.clock.after(Math.min(ticket.maxWait, this.admission.closesAt - now), () =>
+      this.expire(ticket),
+    );
     this.dispatcher.add(ticket, now);
     if (this.dispatcher.isInLongLine(ticket)) this.assessor.pressed(ticket, now);
   }
@@ -297,7 +237,7 @@ export class Gate implements CapacityUser {
     if (ticket.state === 'waiting') {
       const awaitsAnswer = this.capacity.isUndecided && now < ticket.arrivedAt + GRACE;
       if (awaitsAnswer) ticket.expiry = this.clock.after(1, () => this.expire(ticket));
-      else this.refuse(ticket, this.lateness(ticket, now), now);
+      else this.refuse(ticket, this.admission.lateness(ticket, now), now);
     }
     this.settle(now);
   }
@@ -317,23 +257,17 @@ export class Gate implements CapacityUser {
     ticket.grantedAt = now;
     ticket.probes = this.availability.claimProbe(applicant.words, now + INSTANT);
     this.notices.add(ticket, 'granted');
-    ticket.state = applicant.needsSlot || this.figures.interval > 0 ? 'holding' : 'passing';
+    ticket.state = this.passesFreely(ticket) ? 'passing' : 'holding';
     if (ticket.state === 'passing' || !assessment) return;
-    if (this.slots.inUse === 0) this.idleAt = now;
+    if (this.slots.inUse === 0) this.admission.idleAt = now;
     ticket.load = this.capacity.take(applicant.cost, this.isShared && this.dispatcher.yields(ticket), now, slack);
     this.assessor.granted(ticket, assessment, now);
   }
 
   private refuse(ticket: Ticket, code: ProblemCode, now: number): void {
     this.end(ticket, now);
-    this.assessor.pressed(ticket, now);
-    if (ticket.assessment) this.assessor.standings.unserved(ticket, ticket.assessment, now);
-    this.notices.add(ticket, { code, retryIn: this.retryInFor(ticket, now) });
-  }
-
-  /** When its client should try again: once those who stand as it does have been served. */
-  retryInFor(ticket: Ticket, now = this.clock.now()): number {
-    return this.waitFor(this.dispatcher.queue.chargeLike(ticket), ticket, now);
+    if (ticket.assessment) this.assessor.refused(ticket, ticket.assessment, now);
+    this.notices.add(ticket, { code, retryIn: this.admission.retryInFor(ticket, now) });
   }
 
   private shedWhile(isTooMany: () => boolean, code: ProblemCode, now: number): void {
@@ -350,14 +284,9 @@ export class Gate implements CapacityUser {
     }
     if (ticket.probes) this.endProbe(ticket, now);
     if (state !== 'holding' || !assessment) return;
-    const duration = now - ticket.grantedAt;
-    this.capacity.free(duration);
+    this.capacity.free(now - ticket.grantedAt);
     this.sendPacer.leave(ticket);
-    this.dispatcher.queue.correct(
-      ticket,
-      this.assessor.chargeFor(duration, ticket.applicant.cost) - ticket.charge,
-      now,
-    );
+    this.dispatcher.correct(ticket, now);
     if (this.assessor.finished(ticket, assessment, now)) this.dispatcher.reconsider(now);
   }
 

@@ -1,8 +1,9 @@
 import type { Route, Scope, Upstream } from '../config/model.js';
 import type { Clock } from '../util/time/clock.js';
+import type { WaitingCount } from './admission.js';
 import { Availability } from './availability.js';
 import type { Coordinator } from './capacity/coordinator.js';
-import { Gate, type WaitingCount } from './gate.js';
+import { Gate } from './gate.js';
 
 type NewGate = (route: string | undefined, availability: Availability) => Gate;
 

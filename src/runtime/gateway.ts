@@ -194,7 +194,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
       ),
       queue: gate && {
         waiting: service.gates.reduce((sum, { waiting }) => sum + waiting, gate.sendPacer.size),
-        likelyWait: gate.waiting > 0 ? gate.longestWait : 0,
+        likelyWait: gate.waiting > 0 ? gate.admission.longestWait(this.clock.now()) : 0,
         slotsInUse: gate.slots.inUse,
         slots: gate.slots.limit < Infinity ? gate.slots.limit : undefined,
       },

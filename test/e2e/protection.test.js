@@ -1,8 +1,7 @@
 // How slots follow the upstream's work rather than the client's, on real sockets.
-import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
-import { heldService, listen, rawClient, service, statusesOf, until } from '../support/sockets.js';
+import { heldService, rawClient, service, statusesOf, until } from '../support/sockets.js';
 import { proxyTo } from '../support/weir.js';
 
 const get = (path) => `GET ${path} HTTP/1.1\r\nHost: a\r\n\r\n`;

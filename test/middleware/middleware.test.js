@@ -181,3 +181,28 @@ t.test('a throw in the middleware is a 500 for that request, and frees its slot'
   const { url } = await listen(t, createServer(handle));
   t.same(await statusesOf(2, (i) => send(url, { path: i === 0 ? '/api/slow?throw' : '/api/slow' })), [500, 200]);
 });
+
+t.test('the waiting room and max_slots work as in the gateway', async (t) => {
+  const weir = await createMiddleware({
+    state_dir: folder(),
+    upstreams: { database: { protect: { concurrency: 4, queue: 0, waiting_room: true } } },
+    routes: [{ upstream: 'database', max_slots: 1 }],
+  });
+  t.teardown(() => weir.close());
+  const held = [];
+  const handle = (req, res) =>
+    req.url === '/hold' ? held.push(res) : res.end(`${req.headers.cookie} ${req.rawHeaders}`);
+  const { url } = await listen(
+    t,
+    createServer((req, res) => weir(req, res, () => handle(req, res))),
+  );
+  const holding = send(`${url}/hold`, { from: 2 });
+  await until(() => held.length === 1);
+  const page = await send(url, { headers: { Accept: 'text/html' } });
+  t.match(page, { status: 503, text: /reload by itself/ });
+  held[0].end();
+  await holding;
+  const { text } = await send(url, { headers: { Cookie: `a=1; ${page.headers['set-cookie'][0].split(';')[0]}` } });
+  t.match(text, /^a=1 /);
+  t.notMatch(text, /weir_wait/);
+});

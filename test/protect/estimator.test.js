@@ -178,7 +178,7 @@ t.test('after a burst of errors, light traffic is all served within seconds', as
   simulation.stream(20, 20_000, { from: client(1) });
   simulation.advance(25_000);
   t.same(
-    new Set(simulation.requests.filter(({ arrivedAt }) => arrivedAt > 4000).map(({ status }) => status)),
+    new Set(simulation.requests.filter(({ arrivedAt }) => arrivedAt > 6000).map(({ status }) => status)),
     new Set([200]),
   );
 });

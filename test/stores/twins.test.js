@@ -101,6 +101,9 @@ t.test('capacity is allotted alike', needsRedis, async (t) => {
     gap,
     owner: fc.constantFrom('a', 'b', 'c'),
     frees: fc.nat(3),
+    takes: fc.nat(4),
+    report: fc.constantFrom('{}', '{"claims":[]}'),
+    wakes: fc.boolean(),
     wants: fc.nat(5),
     lane: fc.nat(2),
     clients: fc.integer({ min: 1, max: 3 }),
@@ -118,7 +121,7 @@ t.test('capacity is allotted alike', needsRedis, async (t) => {
       const claim = { ...figures[Number(++step > 20)], ...rest, held: Math.max(0, held[rest.owner] - frees) };
       const ours = allot(ledger, claim, clock.now());
       assert.deepEqual(await coordinator.allot(`upstream-${runs}`, claim), ours);
-      held[claim.owner] = claim.held + ours.turns.length;
+      held[claim.owner] = claim.held + ours.given;
     }
   };
   await t.resolves(

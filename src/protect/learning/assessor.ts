@@ -1,3 +1,4 @@
+import type { Protection } from '../../config/schema/upstreams.js';
 import { SECOND } from '../../util/units.js';
 import { DOUBTFUL, levelOf, SET_ASIDE } from '../queue/levels.js';
 import type { Ticket } from '../queue/ticket.js';
@@ -13,21 +14,23 @@ import { EVERYONE, Standings } from './standings.js';
 /** What changes with time alone is brought up to date this often. */
 const REVIEW_EVERY = 20;
 
-export interface Figures {
+/** What is known of the upstream. */
+class Figures {
   /** Infinity if only the pace is bounded. */
-  slots: number;
-  interval: number;
-  /** How many processes share the slots. */
-  processes: number;
-  /** False for `fair_by: global`, where nothing that is learnt changes the order. */
-  isFair: boolean;
-  leavesRoom: boolean;
+  slots = Infinity;
   /** As for Room's `openLevel`. */
-  mostSlow: number;
+  mostSlow = Infinity;
+  interval = 0;
+  /** How many processes share the slots. */
+  processes = 1;
+  /** False for `fair_by: global`, where nothing that is learnt changes the order. */
+  isFair = true;
+  leavesRoom = false;
 }
 
 /** Learns from each request at a gate, and tells the gate what to expect of the next. */
 export class Assessor {
+  readonly figures = new Figures();
   readonly room = new Room();
   /** The charge of an ordinary request. */
   charge = 1;
@@ -41,7 +44,13 @@ export class Assessor {
   private readonly kinds = new Company<Kind>();
   private reviewedAt = -Infinity;
 
-  constructor(readonly figures: Readonly<Figures>) {}
+  configure({ rate, concurrency, fair_by }: Protection, leavesRoom: boolean): void {
+    const { figures } = this;
+    figures.interval = rate ? rate.period / rate.count : 0;
+    figures.isFair = fair_by.some(({ source }) => source !== 'global');
+    figures.leavesRoom = leavesRoom && figures.isFair && concurrency !== undefined;
+    this.reviewedAt = -Infinity;
+  }
 
   /** Whether there is anyone to leave room for. A lone client is given all the slots, whatever it asks. */
   get leavesRoom(): boolean {
@@ -138,13 +147,20 @@ export class Assessor {
     this.standings.pressed(ticket, now + Math.max(SECOND / 2, 10 * this.room.ordinary));
   }
 
+  refused(ticket: Ticket, assessment: Assessment, now: number): void {
+    this.pressed(ticket, now);
+    this.standings.unserved(ticket, assessment, now);
+  }
+
   /** Its client has gone before any reply. */
   left(ticket: Ticket, assessment: Assessment, now: number): void {
     this.standings.left(ticket, assessment, now);
     this.departures.left(assessment.client.key, now - ticket.arrivedAt, now);
   }
 
-  review(now: number): void {
+  review({ limit, mostSlow }: { limit: number; mostSlow: number }, processes: number, now: number): void {
+    const { figures } = this;
+    [figures.slots, figures.mostSlow, figures.processes] = [limit, mostSlow, processes];
     if (now - this.reviewedAt < REVIEW_EVERY) return;
     this.standings.clients.putAwayIdle(now);
     this.reviewedAt = now;

@@ -1,5 +1,5 @@
 import { Branch } from './branch.js';
-import { SET_ASIDE, SLOW_GAP } from './levels.js';
+import { levelOf, SLOW_GAP } from './levels.js';
 import { LANE_COUNT, type Ticket } from './ticket.js';
 
 /**
@@ -58,7 +58,7 @@ export class FairQueue {
 
   /** The charges that would go before `ticket`, if it were added. Much slower work leaves it room, so is left out. */
   ahead(ticket: Ticket): number {
-    const highestLevel = Math.min(ticket.level + SLOW_GAP, SET_ASIDE) - 1;
+    const highestLevel = highestRivalOf(ticket);
     let charge = this.laneOf(ticket).ahead(ticket, highestLevel);
     for (let lane = 0; lane < ticket.applicant.lane; lane++)
       charge += this.lanes[lane]!.backlog.chargeUpTo(highestLevel);
@@ -66,12 +66,17 @@ export class FairQueue {
   }
 
   /** The charges of all that waits and is not much slower than `ticket`. */
-  chargeLike({ level }: Ticket): number {
-    const highestLevel = Math.min(level + SLOW_GAP, SET_ASIDE) - 1;
+  chargeLike(ticket: Ticket): number {
+    const highestLevel = highestRivalOf(ticket);
     return this.lanes.reduce((sum, { backlog }) => sum + backlog.chargeUpTo(highestLevel), 0);
   }
 
   private laneOf(ticket: Ticket): Branch {
     return this.lanes[ticket.applicant.lane]!;
   }
+}
+
+/** Doubt may lift at any moment, so a ticket in doubt is judged by the time that it is expected to take. */
+function highestRivalOf({ level, assessment }: Ticket): number {
+  return Math.min(level, levelOf(assessment?.expected ?? 0)) + SLOW_GAP - 1;
 }

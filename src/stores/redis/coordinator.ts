@@ -113,7 +113,7 @@ export class RedisCoordinator implements Coordinator {
     this.hasWarned = true;
     this.log.warn(
       {},
-      `Redis refuses the wake-up channels (${messageOf(error)}), so a freed slot can idle for 100 ms. ` +
+      `Redis refuses the wake-up channels (${messageOf(error)}), so a freed slot can idle for 500 ms. ` +
         `Add &${this.link.keyPrefix}wake:* to the user's ACL.`,
     );
   }

@@ -48,8 +48,8 @@ export abstract class Connection {
   readonly deadline: Deadline;
   /** Once set, it may be signed in as one client, and must never serve another. */
   isBound = false;
-  /** Whether its input has ended in a reset. A reply with no length must not pass for whole then. */
-  protected wasReset = false;
+  /** Set if its input has ended in a reset. A reply with no length must not pass for whole then. */
+  protected reset: Error | undefined;
   private receiver: Receiver | undefined;
   private toleratesWriteErrors = false;
 
@@ -62,7 +62,10 @@ export abstract class Connection {
     );
     socket.once('close', () => this.deadline.cancel());
     // Node may report a reset as an ordinary end. But after a reset, a TCP socket no longer has a peer.
-    socket.once('end', () => (this.wasReset = socket.localPort !== undefined && socket.remotePort === undefined));
+    socket.once('end', () => {
+      if (socket.localPort !== undefined && socket.remotePort === undefined)
+        this.reset = new Error('the connection was reset');
+    });
   }
 
   /** Whether another request can follow. */

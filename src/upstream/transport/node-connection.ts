@@ -84,8 +84,6 @@ export class NodeConnection extends Connection {
     this.tell((receiver) => receiver.head(statusCode, statusMessage, rawHeaders));
     reply.on('data', (chunk: Buffer) => this.deliver(chunk) || reply.pause());
     const endsAtClose = !reply.headers['content-length'] && !reply.headers['transfer-encoding'];
-    reply.on('end', () =>
-      endsAtClose && this.wasReset ? this.fail(new Error('the connection was reset')) : this.end(reply.rawTrailers),
-    );
+    reply.on('end', () => (endsAtClose && this.reset ? this.fail(this.reset) : this.end(reply.rawTrailers)));
   }
 }

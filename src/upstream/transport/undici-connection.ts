@@ -73,7 +73,8 @@ export class UndiciConnection extends Connection implements Dispatcher.DispatchH
 
   onComplete(trailers: string[] | null): void {
     // undici takes a reset for the end of a reply that has no length, which would hide the cut.
-    if (this.socket.errored || this.wasReset) this.fail(this.socket.errored ?? new Error('the connection was reset'));
+    const error = this.socket.errored ?? this.reset;
+    if (error) this.fail(error);
     else this.end(trailers?.length ? this.decode(trailers as unknown as Buffer[]) : NO_TRAILERS);
   }
 
