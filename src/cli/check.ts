@@ -1,6 +1,6 @@
 import { plural } from '../util/text.js';
 import { ConfigError, formatDiagnostic } from '../config/diagnostics/diagnostics.js';
-import { describeLimit, describeMatch, describeProtection } from '../config/describe.js';
+import { describeLimit, describeMatch, describeProtection, describeSlots } from '../config/describe.js';
 import { parseConfig, readConfigFile, type LoadedConfig } from '../config/load/load.js';
 import type { Route } from '../config/model.js';
 import { warningsIn } from '../engine/warnings.js';
@@ -17,7 +17,7 @@ export function check(file: string, { json }: { json?: boolean }): void {
   const warnings = warningsIn(loaded);
   if (json) return console.log(JSON.stringify({ valid: true, warnings, routes }));
 
-  const lines = routes.flatMap(({ name, matches, auth, upstream, cost, limits, protect }) => [
+  const lines = routes.flatMap(({ name, matches, auth, upstream, cost, limits, protect, slots }) => [
     '',
     name,
     `  matches  ${matches}`,
@@ -27,6 +27,7 @@ export function check(file: string, { json }: { json?: boolean }): void {
     ...limits.map((limit) => `  allows   ${limit.allows} (${limit.name})`),
     ...(cost > 1 ? [`  costs    ${cost} for each request`] : []),
     ...(protect ? [`  sends    ${protect}`] : []),
+    ...(slots ? [`           this route ${slots}`] : []),
   ]);
   console.log([`${file} is valid: ${plural(routes.length, 'route')}.`, ...lines].join('\n'));
   if (warnings.length > 0)
@@ -41,6 +42,7 @@ interface RouteSummary {
   cost: number;
   limits: { name: string; allows: string }[];
   protect: string | undefined;
+  slots: string | undefined;
 }
 
 function summarize(route: Route): RouteSummary {
@@ -54,5 +56,6 @@ function summarize(route: Route): RouteSummary {
     cost: route.cost,
     limits: route.limits.map((limit) => ({ name: limit.name, allows: describeLimit(limit) })),
     protect: protect && describeProtection(protect, route.max_wait),
+    slots: describeSlots(route),
   };
 }

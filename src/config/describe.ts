@@ -55,6 +55,13 @@ export function describeProtection(protect: Protection, maxWait: number): string
   return `${bounds.join(', and ')}; up to ${number(queue)} wait at most ${formatDuration(maxWait)}, ${order}${protect.waiting_room ? ', with a waiting room' : ''}`;
 }
 
+/** How a route differs from others of its protected upstream, if it does. */
+export function describeSlots({ stream, max_slots, upstream: { protect } }: Route): string | undefined {
+  const takesNone = stream && protect?.concurrency && !protect.hold_streams;
+  const notes = [takesNone && 'takes no slot', max_slots && `has at most ${number(max_slots)} in progress`];
+  return notes.filter(Boolean).join(', and ') || undefined;
+}
+
 export function describeMatch({ methods, host, pattern, when }: Route): string {
   const path =
     pattern.kind === 'regex'

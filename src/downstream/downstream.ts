@@ -26,8 +26,10 @@ export interface Downstream {
   respond(head: ReplyHead): void;
   /** Returning false asks for nothing more to be written until `drained`. */
   write(chunk: Buffer): boolean;
+  /** A figure that changes whenever the client takes any bytes, also between drains; undefined if there is none. */
+  progress(): Promise<number | undefined>;
   end(trailers: RawHeaders): void;
-  /** In place of the three above. Returns how many bytes of `body`, which is Latin-1, the client gets. */
+  /** In place of `respond`, `write` and `end`. Returns how many bytes of `body`, which is Latin-1, the client gets. */
   respondWhole(status: number, headers: RawHeaders, body: string): number;
   /** Accepts a WebSocket. `end` closes it. */
   upgrade(head: ReplyHead): Duplex;

@@ -1,10 +1,10 @@
 import type { RawHeaders } from '../http/headers.js';
 import { guard, type Guarded } from '../util/guard.js';
 import type { Clock } from '../util/time/clock.js';
+import { Deadline } from '../util/time/deadline.js';
 import { sizeOfChunks, type Memory } from './buffers.js';
 import type { Downstream } from './downstream.js';
 import type { SpoolFile } from './spool.js';
-import { StallTimer } from './stall-timer.js';
 
 export interface ReplyBufferOptions {
   client: string;
@@ -28,7 +28,9 @@ export class ReplyBuffer {
   private blockedOn = 0;
   /** What the upstream is doing; or once it has sent everything, the trailers. */
   private upstream: 'sending' | 'paused' | 'finished' | RawHeaders = 'sending';
-  private readonly stallTimer: StallTimer;
+  private readonly stallTimer: Deadline;
+  /** The downstream's `progress`, if it has been read since the last drain. */
+  private lastSeen: { progress: number | undefined } | undefined;
 
   /** @param blockedOn the size of the write that the client has not taken */
   constructor(
@@ -36,7 +38,10 @@ export class ReplyBuffer {
     private readonly options: ReplyBufferOptions,
     blockedOn: number,
   ) {
-    this.stallTimer = new StallTimer(options.clock, options.stallTimeout, () => this.cut());
+    this.stallTimer = new Deadline(
+      options.clock,
+      () => void this.checkProgress().catch((error) => options.owner.crash(error)),
+    );
     this.block(blockedOn);
   }
 
@@ -78,6 +83,7 @@ export class ReplyBuffer {
   release(): void {
     const { client, memory } = this.options;
     this.stallTimer.cancel();
+    this.blockedOn = 0;
     this.file?.close();
     memory.stalledReplies.delete(this);
     memory.readAhead.release(client, sizeOfChunks(this.backlogBytes, this.backlog.length));
@@ -142,8 +148,19 @@ export class ReplyBuffer {
 
   private block(bytes: number): void {
     this.blockedOn = bytes;
-    this.stallTimer.wait();
+    this.lastSeen = undefined;
+    this.stallTimer.set(this.options.clock.now() + this.options.stallTimeout / 4);
     this.options.memory.stalledReplies.add(this);
+  }
+
+  /** The first look only takes a figure. The client is cut if that is still the same a whole timeout later. */
+  private async checkProgress(): Promise<void> {
+    const { lastSeen, stallTimer, options } = this;
+    const progress = await this.downstream.progress();
+    if (this.blockedOn === 0 || stallTimer.time < Infinity) return;
+    if (lastSeen && progress === lastSeen.progress) return this.cut();
+    this.lastSeen = { progress };
+    stallTimer.set(options.clock.now() + options.stallTimeout);
   }
 
   private finish(trailers: RawHeaders): void {

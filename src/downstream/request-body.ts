@@ -3,11 +3,11 @@ import type { ProblemCode } from '../http/problems.js';
 import type { BodySource } from '../upstream/upstream-options.js';
 import { guard, type Guarded } from '../util/guard.js';
 import type { Clock } from '../util/time/clock.js';
+import { Deadline } from '../util/time/deadline.js';
 import { KB, MB } from '../util/units.js';
 import { sizeOfChunks, type Memory } from './buffers.js';
 import type { BodySink, DownstreamBody } from './downstream.js';
 import type { SpoolFile } from './spool.js';
-import { StallTimer } from './stall-timer.js';
 
 /** A body known to be this small is always read whole: it then leaves in one write, and can be retried. */
 const SMALL = 64 * KB;
@@ -50,7 +50,7 @@ export class RequestBody implements BodySource, BodySink {
   private readAheadBytes = 0;
   private readonly wanted: number;
   private stream: Readable | undefined;
-  private stallTimer: StallTimer | undefined;
+  private stallTimer: Deadline | undefined;
 
   /** @param done is called when the whole body has been read, or more than `bytes` of it and no more can be kept */
   constructor(
@@ -122,7 +122,7 @@ export class RequestBody implements BodySource, BodySink {
     }
     this.heldBytes += size;
     if (!memory.requests.hold(client, size)) owner.reject('buffers_full');
-    else if (this.received <= this.wanted) this.stallTimer?.wait();
+    else if (this.received <= this.wanted) this.awaitClient();
     else this.startSpooling();
   }
 
@@ -190,8 +190,8 @@ export class RequestBody implements BodySource, BodySink {
 
   private awaitClient(): void {
     const { clock, stallTimeout, owner } = this.options;
-    this.stallTimer ??= new StallTimer(clock, stallTimeout, () => guard(owner, () => owner.reject('request_timeout')));
-    this.stallTimer.wait();
+    this.stallTimer ??= new Deadline(clock, () => guard(owner, () => owner.reject('request_timeout')));
+    this.stallTimer.set(clock.now() + stallTimeout);
   }
 
   private freeChunks(): void {

@@ -44,8 +44,8 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
     private readonly engine: Engine,
   ) {
     super(owner, routed, service);
-    const { max_wait, max_slots, name } = routed.route;
-    const routeGate = max_slots ? service.routeGates.get(name) : undefined;
+    const { max_wait, max_slots } = routed.route;
+    const routeGate = max_slots ? service.gateOfRoute.get(routed.route) : undefined;
     this.waitLeft = max_wait;
     const ticket = new Ticket(this, routeGate ? { ...applicant, needsSlot: true } : applicant, max_wait);
     this.place = { gate: routeGate ?? gate, ticket };
@@ -128,8 +128,10 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
     this.gate.assessor.running.markDoubtful(this.place.ticket);
   }
 
+  /** A `stream` route has nothing but subscriptions, so its `max_slots` counts those. */
   override releaseSlot(): void {
     this.leave(this.place);
+    if (this.passed && !this.routed.route.stream) this.leave(this.passed);
   }
 
   override withdraw(): void {

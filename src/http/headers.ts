@@ -69,3 +69,8 @@ export function addVary(headers: RawHeaders, names: string): void {
   if (earlier.length > 0) removeHeaders(headers, (name) => name === 'vary');
   headers.push('Vary', [...earlier, names].join(', '));
 }
+
+/** Whether a reply of this type is made line by line for as long as someone reads, so that closing is how to stop it. */
+export function isOpenEndedType(contentType: string): boolean {
+  return startsWithName(contentType, 'text/event-stream') || startsWithName(contentType, 'application/x-ndjson');
+}

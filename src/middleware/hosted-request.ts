@@ -46,12 +46,9 @@ export class HostedRequest implements Frontend {
 
   forward(routed: RoutedRequest, permit: Permit): void {
     const { context, exchange, framework } = this;
-    const { request_headers, max_body, timeout, isPersonal } = routed.route;
-    this.work = { permit, drainTimeout: 2 * timeout.response };
-    if (routed.request.headers !== exchange.head.headers) {
-      const cookie = routed.request.header('cookie');
-      exchange.editRequestHeaders((name) => name.toLowerCase() === 'cookie', cookie ? ['Cookie', cookie] : []);
-    }
+    const { request_headers, max_body, timeout, isPersonal, stream } = routed.route;
+    this.work = { permit, drainTimeout: stream ? 0 : 2 * timeout.response };
+    this.passOnCookies();
     this.editRequestHeaders(request_headers, headersSetBy(request_headers, routed));
     this.addHeaders([]);
     if (isPersonal) {
@@ -60,6 +57,7 @@ export class HostedRequest implements Frontend {
         (headers) => varyByCredential(headers, context.compiled.config),
       );
     }
+    if (permit.holdsSlot && !routed.route.stream) exchange.watchForStream();
     exchange.onEnd(() => guard(context, () => this.workFinished()));
     if (!exchange.boundBody(max_body, () => this.cutUpload())) return;
     if (context.waited === 0) return framework.next();
@@ -71,6 +69,8 @@ export class HostedRequest implements Frontend {
     const { exchange, framework } = this;
     const { problem } = this.context.outcome;
     if (problem?.code === 'no_route') {
+      this.engine.waitingRoom?.takeVisitor(this.context.request);
+      this.passOnCookies();
       this.editRequestHeaders(this.identityHeaders, []);
       return framework.next();
     }
@@ -88,6 +88,14 @@ export class HostedRequest implements Frontend {
     this.exchange.reset();
   }
 
+  /** The waiting room takes its cookie out of a copy of the headers. */
+  private passOnCookies(): void {
+    const { request } = this.context;
+    if (request.headers === this.exchange.head.headers) return;
+    const cookie = request.header('cookie');
+    this.exchange.editRequestHeaders((name) => name.toLowerCase() === 'cookie', cookie ? ['Cookie', cookie] : []);
+  }
+
   private editRequestHeaders(edits: HeaderEdits, added: RawHeaders): void {
     if (edits.size > 0) this.exchange.editRequestHeaders((name) => isEditedBy(edits, name), added);
   }
@@ -103,12 +111,12 @@ export class HostedRequest implements Frontend {
     this.workFinished();
   }
 
-  /** A handler goes on working after its client has left, until it replies. A stream just stops. */
+  /** A handler goes on working after its client has left, until it ends its reply. A stream just stops. */
   private clientFinished(): void {
-    const { work, context } = this;
+    const { work, context, exchange } = this;
     context.clientFinished();
     if (!work) return;
-    if (this.exchange.status !== undefined) this.workFinished();
+    if (exchange.status !== undefined && (exchange.stopsWithClient || !work.permit.holdsSlot)) this.workFinished();
     else work.timer = this.engine.clock.idly(work.drainTimeout, () => guard(context, () => this.workFinished()));
   }
 

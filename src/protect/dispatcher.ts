@@ -183,6 +183,7 @@ export class Dispatcher {
     this.remove(ticket);
     ticket.level = level;
     this.assessor.expect(ticket, ticket.assessment!);
+    this.assessor.countDemand(ticket, ticket.assessment!, now);
     if (this.lacksRoom(ticket)) ticket.waitedFor = 'room';
     this.add(ticket, now);
   }

@@ -47,19 +47,19 @@ export class Gate implements CapacityUser {
   private coordinator: Coordinator | undefined;
   private pauseOn: readonly number[] = [];
 
-  /** @param isRouteCap whether it is a route's `max_slots`, and so leaves room and pauses to the upstream's gate */
+  /** @param isRouteCap whether it is a route's `max_slots`, which heeds pauses but leaves probing and room to the next gate */
   constructor(
     private readonly upstream: string,
     readonly availability: Availability,
     private readonly clock: Clock,
     private readonly count: WaitingCount,
-    private readonly isRouteCap = false,
+    readonly isRouteCap = false,
   ) {
     this.dispatcher = new Dispatcher(this.assessor, availability, this);
     this.admission = new Admission(this.dispatcher.queue, this.assessor, availability, count, this);
     this.wakeUp = new Deadline(clock, () => this.reconsider());
     this.sendPacer = new SendPacer(clock, () => this.settle());
-    availability.onChange = () => this.reconsider();
+    if (!isRouteCap) availability.onChange = () => this.reconsider();
   }
 
   get waiting(): number {
@@ -145,7 +145,7 @@ export class Gate implements CapacityUser {
         if (assessment.client.hasWaiters || assessment.kind.hasWaiters) this.dispatcher.reconsider(now);
       }
     }
-    if (!reply) return undefined;
+    if (!reply || this.isRouteCap) return undefined;
     const { target, status, retryAfter } = reply;
     const length = this.pauseOn.includes(status) ? parseRetryAfter(retryAfter, this.clock.wall()) : undefined;
     const objection = length === undefined ? undefined : { length, isOverall: status === 429 };
@@ -255,7 +255,7 @@ export class Gate implements CapacityUser {
   private grant(ticket: Ticket, now: number, slack: number): void {
     const { assessment, applicant } = ticket;
     ticket.grantedAt = now;
-    ticket.probes = this.availability.claimProbe(applicant.words, now + INSTANT);
+    if (!this.isRouteCap) ticket.probes = this.availability.claimProbe(applicant.words, now + INSTANT);
     this.notices.add(ticket, 'granted');
     ticket.state = this.passesFreely(ticket) ? 'passing' : 'holding';
     if (ticket.state === 'passing' || !assessment) return;

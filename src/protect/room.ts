@@ -10,9 +10,11 @@ const MEMORY = 1.5 * SECOND;
 const PRESENCE = 10 * SECOND;
 /** The least load of requests that are about, in slots. */
 const TRACE = 1e-3;
-/** Quick work that fills less of the slots than this is left room only by work of over a second. */
+/** Quick work that fills less of the slots than this is left room only by long work. So is a higher priority. */
 const NOTABLE = 1 / 20;
-const LONG_LEVEL = levelOf(SECOND) + 1;
+const NOTABLE_PRIORITY = 1 / 100;
+/** Work of over two seconds, or that may be, is long. Behind anything shorter, a request is delayed but not refused. */
+const LONG_LEVEL = levelOf(2 * SECOND) + 1;
 const FIRST_ORDINARY = 10;
 
 /** Keeps slots free for quick work and for higher priorities, in proportion to how many they have lately asked for. */
@@ -74,12 +76,21 @@ export class Room {
     for (let left = this.load.levelsIn(0, lane); left !== 0; left &= left - 1) {
       const level = lowestOf(left);
       load += this.load.sum(0, lane, 1 << level);
-      const slowFrom = load < NOTABLE * slots ? Math.max(level + SLOW_GAP, LONG_LEVEL) : level + SLOW_GAP;
-      const slow = this.running.sum(0, LAST_LANE, ALL_LEVELS << slowFrom);
-      if (slow === 0 && mostSlow > 0) continue;
-      if (slow >= Math.min(mostSlow, slots - reserveFor(load, slots)) + extra) open = Math.min(open, slowFrom - 1);
+      open = Math.min(open, this.openBeside(load, 0, level + SLOW_GAP, slots, mostSlow, extra));
     }
-    for (let above = 0; above < lane; above++) open = Math.min(open, this.openLevelBelow(above, slots));
+    // Work in doubt may never end, so it gets under half of the slots, however few the rest need now.
+    // Only trials go beyond that.
+    const mostDoubtful = Math.max(1 + extra, extra > 0 ? slots - leastRoom(slots) : Math.floor((slots - 1) / 2));
+    if (load > 0 && this.doubtfulRunning >= mostDoubtful) open = Math.min(open, DOUBTFUL - 1);
+    for (let above = 0; above < lane; above++) {
+      load = 0;
+      // A lower priority leaves room for all that is not much slower than itself.
+      for (let left = this.load.levelsIn(0, above); left !== 0; left &= left - 1) {
+        const level = lowestOf(left);
+        load += this.load.sum(0, above, 1 << level);
+        open = Math.min(open, Math.max(level - SLOW_GAP, this.openBeside(load, above + 1, 0, slots, Infinity, extra)));
+      }
+    }
     return open;
   }
 
@@ -88,21 +99,36 @@ export class Room {
     return this.load.levelsIn(0, lane - 1) !== 0 ? -1 : this.openLevel(lane, slots, 0);
   }
 
+  get doubtfulRunning(): number {
+    return this.running.sum(0, LAST_LANE, 1 << DOUBTFUL);
+  }
+
   /** The slots that work holds which is slow beside an ordinary request. */
   get slowRunning(): number {
     return this.running.sum(0, LAST_LANE, ALL_LEVELS << (levelOf(this.ordinary) + SLOW_GAP));
   }
 
-  /** Lower priorities leave room for `lane` and those above it, except for work that is much slower than their own. */
-  private openLevelBelow(lane: number, slots: number): number {
-    let load = 0;
-    for (let left = this.load.levelsIn(0, lane); left !== 0; left &= left - 1) {
-      const level = lowestOf(left);
-      load += this.load.sum(0, lane, 1 << level);
-      const lower = this.running.sum(lane + 1, LAST_LANE, ALL_LEVELS);
-      if (lower >= slots - reserveFor(load, slots)) return Math.max(-1, level - SLOW_GAP);
+  /** As `openLevel`, for one `load` that the work from `firstLane` and `firstLevel` on must leave room for. */
+  private openBeside(
+    load: number,
+    firstLane: number,
+    firstLevel: number,
+    slots: number,
+    mostSlow: number,
+    extra: number,
+  ): number {
+    const running = this.running.sum(firstLane, LAST_LANE, ALL_LEVELS << firstLevel);
+    if (running === 0 && mostSlow > 0) return DOUBTFUL;
+    const room = Math.min(mostSlow, slots - reserveFor(load, slots)) + extra;
+    if (running < room) return DOUBTFUL;
+    if (load >= (firstLane > 0 ? NOTABLE_PRIORITY : NOTABLE) * slots) {
+      // While the upstream could do all that is asked of it, the margin shrinks rather than make slow work queue.
+      const asked = this.load.sum(firstLane, LAST_LANE, ALL_LEVELS << firstLevel);
+      const needed = Math.min(Math.ceil(asked + Math.sqrt(asked)), slots - Math.round(load + Math.sqrt(load) / 2));
+      if (asked + load > slots || running >= needed || mostSlow === 0) return firstLevel - 1;
     }
-    return DOUBTFUL;
+    const firstLong = Math.max(firstLevel, LONG_LEVEL);
+    return this.running.sum(firstLane, LAST_LANE, ALL_LEVELS << firstLong) < room ? DOUBTFUL : firstLong - 1;
   }
 
   private findOrdinary(slots: number): void {

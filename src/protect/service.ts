@@ -5,7 +5,7 @@ import { Availability } from './availability.js';
 import type { Coordinator } from './capacity/coordinator.js';
 import { Gate } from './gate.js';
 
-type NewGate = (route: string | undefined, availability: Availability) => Gate;
+type NewGate = (cap: string | undefined, availability: Availability) => Gate;
 
 /** What Weir knows of the service behind an upstream. It outlives reloads, even one that turns `protect` off or on. */
 export class Service {
@@ -14,8 +14,10 @@ export class Service {
    * Made when `protect` is first set. If `protect` is removed, requests already queued drain under the old settings.
    */
   gate: Gate | undefined;
-  /** By route, for those with `max_slots`. Their requests pass that gate first, and then the upstream's. */
-  readonly routeGates = new Map<string, Gate>();
+  /** For routes with `max_slots`. Their requests pass that gate first, and then the upstream's. */
+  readonly gateOfRoute = new WeakMap<Route, Gate>();
+  /** The same, by the route's path, so that they outlive other edits to it. */
+  private readonly routeGates = new Map<string, Gate>();
   private isProtected = false;
   /** Requests in progress that started without `protect`. If it is turned on, they count against its slots. */
   private unprotected = 0;
@@ -43,14 +45,19 @@ export class Service {
     if (protect) this.gate?.configure(protect, coordinator, takenSlots);
     else this.gate?.takeSlots(takenSlots);
 
-    const wanted = new Set(capped.map(({ name }) => name));
-    for (const [name, gate] of this.routeGates) if (!wanted.has(name) && !gate.isBusy) this.routeGates.delete(name);
-    for (const { name, max_slots } of capped) {
+    const wanted = new Set<string>();
+    for (const route of capped) {
+      const { pattern, max_slots } = route;
       if (!protect || !max_slots) continue;
-      const gate = this.routeGates.get(name) ?? this.newGate(name, new Availability());
+      let name = pattern.kind === 'regex' ? pattern.regex.source : pattern.path;
+      while (wanted.has(name)) name += ' again';
+      const gate = this.routeGates.get(name) ?? this.newGate(name, this.availability);
+      wanted.add(name);
       this.routeGates.set(name, gate);
+      this.gateOfRoute.set(route, gate);
       gate.configure({ ...protect, rate: undefined, concurrency: { min: max_slots, max: max_slots } }, coordinator);
     }
+    for (const [name, gate] of this.routeGates) if (!wanted.has(name) && !gate.isBusy) this.routeGates.delete(name);
   }
 
   countUnprotected(change: 1 | -1): void {
@@ -78,8 +85,8 @@ export class Services {
     for (const [id, service] of this.byId) if (!wanted.has(id) && !service.isBusy) this.byId.delete(id);
     for (const upstream of upstreams) {
       const { id, protect } = upstream;
-      const newGate: NewGate = (route, availability) =>
-        new Gate(route ? `${id} ${route}` : id, availability, this.clock, this.count, route !== undefined);
+      const newGate: NewGate = (cap, availability) =>
+        new Gate(cap ? `${id} ${cap}` : id, availability, this.clock, this.count, cap !== undefined);
       const service = this.byId.get(id) ?? new Service(newGate);
       this.byId.set(id, service);
       this.byUpstream.set(upstream, service);

@@ -1,5 +1,12 @@
 import type { ReplyHead } from '../http/head.js';
-import { HeaderNames, HOP_BY_HOP, removeHeaders, startsWithName, type RawHeaders } from '../http/headers.js';
+import {
+  HeaderNames,
+  HOP_BY_HOP,
+  isOpenEndedType,
+  removeHeaders,
+  startsWithName,
+  type RawHeaders,
+} from '../http/headers.js';
 import { namesConnectionScheme } from './targets/bound-connections.js';
 import { removeNamedIn } from './request-headers.js';
 
@@ -20,7 +27,6 @@ export class UpstreamReply implements ReplyHead {
   readonly headers: RawHeaders = [];
   length: number | undefined;
   private isEventStream = false;
-  /** Whether it is made line by line for as long as someone reads, so that closing is how to stop it. */
   isOpenEnded = false;
   hasLocation = false;
   /** Whether the upstream signs in the connection that this came on. */
@@ -47,7 +53,7 @@ export class UpstreamReply implements ReplyHead {
           break;
         case 'content-type':
           this.isEventStream = startsWithName(value, 'text/event-stream');
-          this.isOpenEnded = this.isEventStream || startsWithName(value, 'application/x-ndjson');
+          this.isOpenEnded = isOpenEndedType(value);
           break;
         case 'location':
         case 'content-location':

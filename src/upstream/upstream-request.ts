@@ -248,6 +248,8 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     target.inProgress--;
     this.state = { phase: 'finished' };
     if (connection.isBound) bound.keep(session, pool, { target, connection, client: routed.request.address.text });
+    // Only a slot's connection is closed when the slot goes to another process.
+    else if (routed.route.stream && routed.route.upstream.protect?.concurrency) connection.close();
     else target.putBack(connection, this.progressedAt);
     this.releaseAll();
   }

@@ -75,7 +75,7 @@ t.test('each bound has its refusal', async (t) => {
     t.match(await outcome(post(`Content-Length: ${length}`) + 'abc'), /^HTTP\/1.1 408/);
   t.match(await outcome(GET), /ok$/, 'an idle one is closed after keep_alive');
   rawClient(t, weir.port, GET.replace('/', '/large')).socket.pause();
-  t.match(await weir.logged(({ path }) => path === '/large'), { status: 499, error: /too slowly/ });
+  t.match(await weir.logged(({ path }) => path === '/large'), { status: 499, error: /stopped taking/ });
   t.equal(await weir.metric('connection_problems_total'), 2);
   t.ok(await weir.settles());
 });

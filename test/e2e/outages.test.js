@@ -222,7 +222,7 @@ t.test('targets whose threads are all at work are not taken out for a silent che
       upstream: { health: { path: '/ping', every: '200ms' }, protect: { concurrency: 2, max_wait: '1min' } },
     },
   );
-  const replies = [gateway.send(), gateway.send()];
+  const replies = [gateway.send(), gateway.send('/', { from: 2 })];
   await until(() => held.length === 2);
   await sleep(1200);
   t.equal(await gateway.metric('target_up'), 2);

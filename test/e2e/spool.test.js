@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { readdirSync } from 'node:fs';
 import { request } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { rawClient, service, until } from '../support/sockets.js';
 import { folder, proxyTo } from '../support/weir.js';
@@ -94,4 +95,13 @@ t.test('a client that leaves, or stalls for body_timeout, frees its file', async
   rawClient(t, weir.port, upload).socket.end();
   t.ok(await weir.logged(({ method, status }) => method === 'POST' && status !== 408));
   t.ok(await weir.settles());
+});
+
+t.test('a steady reader is not cut, though it frees too little at a time for a drain', async (t) => {
+  const upstream = { protect: { concurrency: 2 } };
+  const weir = await proxyTo(t, (await service(t, files)).url, { upstream, clients: { body_timeout: '2s' } });
+  const [res] = await once(request(`${weir.url}/file`, { agent: false }).end(), 'response');
+  let length = 0;
+  for (let step = 0; step < 40; step++, await sleep(100)) length += res.read(30_000)?.length ?? 0;
+  t.equal(length + Buffer.concat(await res.toArray()).length, BODY.length);
 });

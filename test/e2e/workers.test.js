@@ -39,9 +39,9 @@ t.test('protect holds for the machine; a worker that dies is replaced, and what 
   const gateway = await proxyTo(t, upstream.url, {
     workers: 2,
     upstream: { protect: { concurrency: 3, max_wait: '1min' } },
-    route: { limits: { algorithm: 'concurrency', max: 8 } },
+    route: { limits: { algorithm: 'concurrency', max: 8, key: 'global' } },
   });
-  for (let i = 0; i < 8; i++) gateway.send().catch(() => {});
+  for (let i = 0; i < 8; i++) gateway.send('/', { from: 2 + i }).catch(() => {});
   await gateway.reaches('queue_length', 5);
   await gateway.reaches('slots_in_use', 3);
   t.equal((await gateway.send()).status, 429);

@@ -206,3 +206,31 @@ t.test('the waiting room and max_slots work as in the gateway', async (t) => {
   t.match(text, /^a=1 /);
   t.notMatch(text, /weir_wait/);
 });
+
+t.test('a handler that has sent its head keeps its slot when the client leaves, unless it streams', async (t) => {
+  const upstreams = { database: { protect: { concurrency: 1, queue: 0 } } };
+  const weir = await createMiddleware({ upstreams, routes: [{ upstream: 'database' }] });
+  t.teardown(() => weir.close());
+  const held = [];
+  const handle = (req, res) => {
+    if (req.url === '/') return res.end();
+    held.push(res.writeHead(200, { 'Content-Type': req.url === '/events' ? 'text/event-stream' : 'text/html' }));
+    res.flushHeaders();
+  };
+  const { url, port } = await listen(
+    t,
+    createServer((req, res) => weir(req, res, () => handle(req, res))),
+  );
+  for (const [path, status] of [
+    ['/events', 200],
+    ['/report', 503],
+  ]) {
+    const client = rawClient(t, port, `GET ${path} HTTP/1.1\r\nHost: a\r\n\r\n`);
+    await client.sees(/200 OK/);
+    client.socket.destroy();
+    await once(held.at(-1), 'close');
+    t.equal((await send(url)).status, status, path);
+  }
+  held.at(-1).end();
+  t.equal((await send(url)).status, 200);
+});

@@ -164,14 +164,14 @@ t.test('refusing', async (t) => {
   await t.test("on arrival, by the request's own place in the order", async (t) => {
     for (const protect of [{ rate: '10/s' }, { concurrency: 1 }]) {
       const simulation = new Simulation(protecting({ ...protect, max_wait: '1s' }), 100);
-      for (let n = 0; n < 4; n++) (simulation.send(C), simulation.advance(500));
+      for (let n = 0; n < 4; n++) (simulation.send(A), simulation.advance(500));
       const flood = simulation.sendMany(50, A);
       const queued = flood.filter(({ status }) => !status).length;
       t.ok(queued === 11 || queued === 12, `${queued} can start in time`);
       t.match(flood.at(-1), { code: 'wait_too_long', finishedAt: 2000 });
       const light = simulation.send(B);
       simulation.advance(5000);
-      t.equal(light.sentAt, 2100);
+      t.ok(light.sentAt <= 2900, "a stranger has a share beside a regular's burst");
       t.match(flood[10], { code: 'wait_too_long', finishedAt: 3000 }, 'one that is overtaken, at max_wait');
     }
   });

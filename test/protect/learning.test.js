@@ -2,7 +2,7 @@
 import t from 'tap';
 import { anywhere, Overload, titleFrom } from '../support/overloads.js';
 import { UPSTREAM } from '../support/config.js';
-import { client, protecting, Simulation, statuses } from '../support/simulation.js';
+import { client, protecting, sentTimes, Simulation, statuses } from '../support/simulation.js';
 
 const P8 = { concurrency: 8, max_wait: '2s' };
 
@@ -198,4 +198,55 @@ t.test('a kind that one target has paused goes to the other', async (t) => {
     [UPSTREAM, 'http://other'].map((target) => availability.isAvailable(target, permit.words)),
     [false, true],
   );
+});
+
+t.test("a route's max_slots is not taken up by a paused kind, and holds through an edit to the route", async (t) => {
+  const configOf = (more) => protecting({ concurrency: 8, max_wait: '1min' }, { routes: [{ max_slots: 2, ...more }] });
+  const simulation = new Simulation(configOf(), () => {});
+  const ask = (url, n) => simulation.send({ url, from: anywhere(n) });
+  for (let n = 0; n < 3; n++) ask('/busy', n).reply(503, ['Retry-After', '30']);
+  const requests = [ask('/busy', 3), ask('/busy', 4), ask('/fine', 5), ask('/fine', 6)];
+  simulation.reload(configOf({ methods: 'GET' }));
+  requests.push(ask('/fine', 7));
+  t.strictSame(sentTimes(requests), [undefined, undefined, 0, 0, undefined]);
+});
+
+t.test('endpoints that were quick hang together', async (t) => {
+  const simulation = timed();
+  simulation.pages(30_000);
+  for (const url of ['/search', '/cart', '/orders', '/account', '/feed', '/tags']) {
+    simulation.stream(1, 30_000, () => ({ from: anywhere(1), url, takes: simulation.clock.now() < 10_000 ? 20 : 1e6 }));
+  }
+  simulation.advance(35_000);
+  t.ok(simulation.longestPageWait() < 100, `${simulation.longestPageWait()}`);
+});
+
+t.test('with no overload, room costs nobody a refusal', async (t) => {
+  const refusals = (concurrency, traffic) => {
+    const simulation = timed({ concurrency, max_wait: '2s' }, { routes: [{}, { path: '/ping', priority: 'high' }] });
+    let n = 0;
+    for (const [perSecond, request] of traffic)
+      simulation.stream(perSecond, 60_000, () => ({ from: anywhere(n++ % 500), ...request(n) }));
+    simulation.advance(65_000);
+    return simulation.requests.filter(({ code }) => code).length;
+  };
+  const pages = (takes) => () => ({ url: '/page', takes });
+  const word = (n) => String(n % 200).replace(/\d/g, (digit) => 'abcdefghij'[digit]);
+  t.equal(
+    refusals(2, [
+      [12, pages(100)],
+      [0.2, () => ({ url: '/ping', takes: 2 })],
+    ]),
+    0,
+    'a ping of high priority',
+  );
+  t.equal(
+    refusals(4, [
+      [8, pages(150)],
+      [240, () => ({ url: '/asset', takes: 4 })],
+    ]),
+    0,
+    'pages and their assets',
+  );
+  t.equal(refusals(8, [[16, (n) => ({ url: `/api/${word(n)}`, takes: 300 })]]), 0, 'many endpoints');
 });

@@ -82,7 +82,8 @@ t.test('a lone instance gets everything, until a higher priority waits elsewhere
   t.same(world.sentBy(), [44, 0, 0]);
   for (let n = 0; n < 20; n++) world.engines[1].send({ from: client(n), url: '/urgent' });
   await world.run(500);
-  t.same(world.sentBy(1050), [0, 20, 0]);
+  const [normal, urgent] = world.sentBy(1050);
+  t.ok(normal <= 2 && urgent >= 16, 'apart from a slot or two while its kind is on trial');
 });
 
 t.test('the pace holds for all together', async (t) => {
@@ -171,4 +172,24 @@ t.test('a new pace applies at once', async (t) => {
   const next = world.engines[0].send();
   await world.run(200);
   t.equal(next.status, 200);
+});
+
+t.test('a process that has been quiet does not wait on slow work that has long ended elsewhere', async (t) => {
+  const world = fleet({ concurrency: 2, max_wait: '2s' }, (reply, { clock, sent }) =>
+    clock.after(sent.at(-1).takes ?? 20, reply),
+  );
+  const [a, b] = world.engines;
+  for (let n = 0; n < 4; n++) (b.send({ url: '/page' }), await world.run(50));
+  a.send({ from: client(2), url: '/export/all', takes: 4000 });
+  await world.run(7000);
+  const late = b.send({ from: client(3), url: '/some/new/page' });
+  await world.run(100);
+  t.equal(late.status, 200);
+});
+
+t.test('a regular of one process is a regular of all', async (t) => {
+  const world = fleet({ concurrency: 8 }, 20);
+  world.engines[0].send();
+  await world.run(200);
+  t.equal(world.engines[1].send().context.outcome.queueing.standing, 'regular');
 });

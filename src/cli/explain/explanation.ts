@@ -1,7 +1,7 @@
 import { systemClock } from '../../util/time/clock.js';
 import { silentLog } from '../../util/log.js';
 import { PROBLEMS } from '../../http/problems.js';
-import { describeProtection, describeRule } from '../../config/describe.js';
+import { describeProtection, describeRule, describeSlots } from '../../config/describe.js';
 import type { Config } from '../../config/model.js';
 import type { Balance } from '../../engine/balances.js';
 import { Engine } from '../../engine/engine.js';
@@ -92,16 +92,14 @@ function wayOf(routed: RoutedRequest, permit: Permit): Pick<Explanation, 'upstre
     (target) => target.url.slice(0, target.url.length - target.basePath.length) + pathForUpstream(routed, target),
   );
   if (!protect || !(permit instanceof GatedPermit)) return { upstream: { name, urls } };
-  const { lane, client, needsSlot } = permit.applicant;
-  const { max_slots } = routed.route;
-  const notes = [!needsSlot && 'takes no slot', max_slots && `has at most ${max_slots} in progress`].filter(Boolean);
+  const { lane, client } = permit.applicant;
   const allows = describeProtection(protect, routed.route.max_wait);
   const queue = {
     allows,
     priority: Object.keys(LANES)[lane] ?? '',
     shared_by: client,
     standing: permit.queueing?.standing,
-    route: notes.join(', and ') || undefined,
+    route: describeSlots(routed.route),
   };
   return { upstream: { name, urls }, queue };
 }

@@ -13,6 +13,11 @@ export function warningsOf(config: Config): Finding[] {
 function* unused({ routes, limits, upstreams }: Config): Generator<Finding> {
   const used = new Set<object>(routes.flatMap((route) => [route.upstream, ...route.limits]));
   for (const limit of limits) if (!used.has(limit)) yield { path: limit.origin, message: 'no route uses this limit' };
+  for (const { max_slots = 0, stream, upstream, origin } of routes) {
+    const slots = upstream.protect?.concurrency?.max ?? Infinity;
+    if (max_slots >= slots && !stream)
+      yield { path: [...origin, 'max_slots'], message: `has no effect, as the upstream's concurrency is ${slots}` };
+  }
   for (const upstream of upstreams) {
     if (upstream.tls && !upstream.url.some(({ secure }) => secure)) {
       yield { path: ['upstreams', upstream.name, 'tls'], message: 'has no effect, as no url is https' };

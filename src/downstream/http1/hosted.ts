@@ -1,7 +1,7 @@
 import type { IncomingMessage, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 import type { Http2ServerRequest, Http2ServerResponse } from 'node:http2';
 import { IpAddress } from '../../http/address.js';
-import { firstHeader, removeHeaders, type RawHeaders } from '../../http/headers.js';
+import { firstHeader, isOpenEndedType, removeHeaders, type RawHeaders } from '../../http/headers.js';
 import type { RequestHead } from '../../routing/request.js';
 
 export type AppRequest = (IncomingMessage | Http2ServerRequest) & { originalUrl?: string };
@@ -13,6 +13,7 @@ type Hookable<Name extends string> = Record<Name, (...args: unknown[]) => unknow
 /** A request and its response in somebody else's server: node:http's, or node:http2's in the same shape. */
 export class HostedExchange {
   readonly head: RequestHead;
+  private isStreamed = false;
 
   constructor(
     private readonly req: AppRequest,
@@ -61,6 +62,25 @@ export class HostedExchange {
       listener();
       return result;
     };
+  }
+
+  /** Must be called before the handler runs, for `stopsWithClient` to know. */
+  watchForStream(): void {
+    const res = this.res as Hookable<'writeHead'>;
+    const { writeHead } = res;
+    res.writeHead = (...args) => {
+      const given = args.at(-1);
+      const values = typeof given === 'object' && given ? Object.values(given) : [];
+      const types = [this.res.getHeader('content-type'), ...values.flat()];
+      this.isStreamed ||= types.some((type) => typeof type === 'string' && isOpenEndedType(type));
+      return writeHead.apply(res, args);
+    };
+    this.res.once('pipe', () => (this.isStreamed = true));
+  }
+
+  /** Whether the reply is of a sort that its handler abandons, and never ends, when the client leaves. */
+  get stopsWithClient(): boolean {
+    return this.isStreamed || this.res.writableLength > 0;
   }
 
   /** Has the last word on the reply's headers for which `isOurs` holds, whatever the application sets later. */

@@ -1,6 +1,7 @@
 import { STATUS_CODES, type ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Problem } from '../../engine/local-reply.js';
+import { sendQueueOf } from './send-queues.js';
 import { serializeHead, type ReplyHead } from '../../http/head.js';
 import type { RawHeaders } from '../../http/headers.js';
 import type { RequestHead } from '../../routing/request.js';
@@ -164,6 +165,10 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
       res.end(body, 'latin1');
     }
     this.session.awaitFlush();
+  }
+
+  progress(): Promise<number | undefined> {
+    return sendQueueOf(this.session.socket);
   }
 
   /** A plain close would pass for the end of an HTTP/1.0 reply that has no length. */

@@ -25,6 +25,8 @@ const HOLD_OFF = 20;
 
 export interface CapacityUser {
   readonly availability: Availability;
+  /** A route's gate shares the upstream's Availability, whose pauses are the upstream's gate's to pass on. */
+  readonly isRouteCap: boolean;
   readonly assessor: Assessor;
   readonly dispatcher: Dispatcher;
   onLease: ((slots: number) => void) | undefined;
@@ -157,8 +159,10 @@ export class SharedCapacity extends Capacity {
     if (demand.requests <= this.spareSlots) this.shortSince = Infinity;
     if (state.phase === 'asking' || state.phase === 'overtaken') return;
     const hasIdleSlot = slots.inUse < lease.slots && demand.requests === 0 && lease.othersAreShort;
-    if (this.wantsMoreSlots(demand)) this.hasNews = true;
-    const isDue = state.phase === 'due' || this.hasNews || hasIdleSlot || this.user.availability.unshared.length > 0;
+    // What seems to leave no room may have ended long ago, if this process has been quiet.
+    const isNewlyBlocked = demand.isBlocked && !this.last?.demand.isBlocked;
+    if (isNewlyBlocked || this.wantsMoreSlots(demand)) this.hasNews = true;
+    const isDue = state.phase === 'due' || this.hasNews || hasIdleSlot || this.unsharedPauses.length > 0;
     if (isDue || (demand.reserves && lease.reserved === 0) || this.wantsOtherTurns(demand)) void this.ask(demand);
   }
 
@@ -175,6 +179,10 @@ export class SharedCapacity extends Capacity {
 
   private get last(): Round | undefined {
     return 'last' in this.state ? this.state.last : undefined;
+  }
+
+  private get unsharedPauses(): Availability['unshared'] {
+    return this.user.isRouteCap ? [] : this.user.availability.unshared;
   }
 
   private get spareSlots(): number {
@@ -299,7 +307,7 @@ export class SharedCapacity extends Capacity {
       clients: demand.next?.weight ?? 1,
       cost: demand.next?.cost ?? 1,
       extraTurns: this.turns.extra,
-      pauses: user.availability.unshared.splice(0).map(([name, until]) => [name, until - now]),
+      pauses: this.unsharedPauses.splice(0).map(([name, until]) => [name, until - now]),
     };
   }
 

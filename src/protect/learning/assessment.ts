@@ -16,12 +16,15 @@ export interface Assessment {
   kind: Kind;
   /** How long it is expected to hold its slot. */
   expected: number;
+  /** Whether the room has counted it as demand. */
+  isCounted: boolean;
   /** Whether its kind has yet to be trusted. */
   isOnTrial: boolean;
   /** Whether it counts among its client's untried requests. */
   isUntried: boolean;
   /** Whether it counts among its client's unanswered requests. */
   isOnClient: boolean;
+  wasTrusted: boolean;
   isOverdue: boolean;
   /** Kept by Running. */
   place: number;

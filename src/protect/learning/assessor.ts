@@ -76,22 +76,23 @@ export class Assessor {
       kinds,
       kind,
       expected: 0,
+      isCounted: false,
       isOnTrial: false,
       isUntried: false,
       isOnClient: false,
+      wasTrusted: false,
       isOverdue: false,
       place: -1,
     });
     this.expect(ticket, assessment);
     standings.asked(ticket, assessment, now);
+    this.countDemand(ticket, assessment, now);
     if (!figures.isFair) ticket.groups = EVERYONE;
     // A visitor's place is that of its first arrival, until it has been served.
     const since = standing === 'returning' ? applicant.visitor?.since : undefined;
     ticket.seniority = since !== undefined && client.servedAt < since ? since : now;
     this.clients.asked(client.hash, now);
     this.kinds.asked(kind, now);
-    if (kind.expected !== undefined && applicant.needsSlot)
-      this.room.asked(applicant.lane, assessment.expected, !assessment.isFlooding, now);
     return assessment;
   }
 
@@ -99,6 +100,13 @@ export class Assessor {
   expect(ticket: Ticket, assessment: Assessment): void {
     assessment.expected = this.expectedOf(assessment);
     ticket.charge = this.chargeFor(assessment.expected, ticket.applicant.cost);
+  }
+
+  /** Once for each ticket, as soon as it is known how long it will take. */
+  countDemand({ applicant }: Ticket, assessment: Assessment, now: number): void {
+    if (assessment.isCounted || assessment.kind.expected === undefined || !applicant.needsSlot) return;
+    assessment.isCounted = true;
+    this.room.asked(applicant.lane, assessment.expected, !assessment.isFlooding, now);
   }
 
   chargeFor(duration: number, cost: number): number {
@@ -175,23 +183,35 @@ export class Assessor {
     const isShared = this.figures.processes > 1;
     const hasOtherClients = isShared || this.clients.hasOtherThan(client.hash, now);
     const hasOtherKinds = isShared || (hasOtherClients && this.kinds.hasOtherThan(kind, now));
-    const inDoubt = hasOtherKinds && kind.isInDoubt ? kind : hasOtherClients && client.isInDoubt ? client : undefined;
-    assessment.isOnTrial = hasOtherKinds && !kind.isTrusted(now);
+    const isKindInDoubt = hasOtherKinds && kind.isInDoubtAt(now);
+    const inDoubt = isKindInDoubt ? kind : hasOtherClients && client.isInDoubt ? client : undefined;
+    assessment.isOnTrial = hasOtherKinds && !this.isTrusted(ticket, assessment);
     if (inDoubt) this.running.doubt(inDoubt);
-    else if (assessment.isOnTrial && !this.mayGoOnTrial(ticket, assessment)) kind.hasWaiters = true;
+    else if (assessment.isOnTrial && !this.mayGoOnTrial(ticket, assessment, now)) kind.hasWaiters = true;
     else return false;
     return true;
+  }
+
+  /** Endpoints often hang together. So once a trusted one has, every kind must show again that it is answered. */
+  private isTrusted({ applicant }: Ticket, { kind, kinds }: Assessment): boolean {
+    const { troubledSince } = this.running;
+    if (kind.isVouchedSince(troubledSince)) return true;
+    const broader = kind.isProven && kind.unanswered === 0 ? kinds.broaderThan(kind, applicant.words) : undefined;
+    return broader?.isVouchedSince(troubledSince) ?? false;
   }
 
   /**
    * A kind that is not yet trusted counts as slow work. So that it can earn trust while slow work fills its room, one
    * slot more is lent to a request that has something in its favour: its client's record, or its kind's.
    */
-  private mayGoOnTrial({ applicant }: Ticket, { client, kind }: Assessment): boolean {
+  private mayGoOnTrial({ applicant }: Ticket, { client, kind }: Assessment, now: number): boolean {
     const { slots, mostSlow } = this.figures;
+    if (kind.unanswered === 0 && kind.answeredAt > Math.max(this.running.troubledSince, now - SECOND)) return true;
     const hasRecord = client.answeredAt > -Infinity && client.lateRun === 0;
     const isPromising = slots > 2 ? hasRecord || kind.expected !== undefined : hasRecord && kind.expected !== undefined;
-    return isPromising && kind.unanswered === 0 && this.room.openLevel(applicant.lane, slots, mostSlow, 1) === DOUBTFUL;
+    // One overdue request may be chance, in a kind that has done well before.
+    const isUnspoilt = kind.unanswered === 0 || (kind.isProven && this.room.doubtfulRunning <= 1);
+    return isPromising && isUnspoilt && this.room.openLevel(applicant.lane, slots, mostSlow, 1) === DOUBTFUL;
   }
 
   private expectedOf({ client, kind }: Assessment): number {

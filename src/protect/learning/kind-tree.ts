@@ -82,6 +82,11 @@ export class KindTree {
     return kind;
   }
 
+  /** The proven kind that `words` would be of, if none of them had earned `kind` a branch of its own. */
+  broaderThan(kind: Kind, words: readonly number[]): Kind | undefined {
+    return nearest(this.root, words, 0, kind);
+  }
+
   private branch(node: Node, word: number, depth: number, isOverdue: boolean): Node {
     const isOwn = depth < HEAD_WORDS || !isText(word) || node.earnsBranch(word, isOverdue);
     if (!isOwn && node.other) return node.other;
@@ -94,10 +99,10 @@ export class KindTree {
 }
 
 /** The most exact proven kind that `words` fit. Ids and numbers of any length count as alike. */
-function nearest(node: Node | undefined, words: readonly number[], depth: number): Kind | undefined {
+function nearest(node: Node | undefined, words: readonly number[], depth: number, except?: Kind): Kind | undefined {
   const word = words[depth];
-  if (!node || word === undefined) return node?.kind?.isProven ? node.kind : undefined;
-  const below = (child: Node | undefined): Kind | undefined => nearest(child, words, depth + 1);
+  if (!node || word === undefined) return node?.kind?.isProven && node.kind !== except ? node.kind : undefined;
+  const below = (child: Node | undefined): Kind | undefined => nearest(child, words, depth + 1, except);
   let found = below(node.byWord.get(word));
   if (isText(word)) return found ?? below(node.other);
   for (const id of IDS.includes(word) ? IDS : []) if (id !== word) found ??= below(node.byWord.get(id));

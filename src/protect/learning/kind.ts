@@ -44,11 +44,16 @@ export class Kind extends Progress {
     return this.isKnown && duration > lateAfter(this.time.mean, this.time.deviation);
   }
 
-  /** Whether its time can be relied on. What strangers ask changes with who they are, so their evidence must be fresh. */
-  isTrusted(now: number): boolean {
-    const witness = this.isProven ? this : this.similar;
-    if (!witness || witness.isOfRegulars !== this.isOfRegulars) return false;
-    return this.isOfRegulars || now - witness.answeredAt < Math.max(SECOND, 10 * witness.time.mean);
+  /** Whether it, or the kind that it is taken to be like, is proven and has been answered in time since `time`. */
+  isVouchedSince(time: number): boolean {
+    if (this.isProven) return this.answeredAt > time;
+    return this.similar !== undefined && Math.max(this.answeredAt, this.similar.answeredAt) > time;
+  }
+
+  /** What strangers ask changes with who they are, so without a fresh answer of their own, they go one at a time. */
+  isInDoubtAt(now: number): boolean {
+    const isStale = !this.isOfRegulars && now - this.answeredAt > Math.max(SECOND, 10 * this.time.mean);
+    return this.isInDoubt || (isStale && this.unanswered > 0);
   }
 
   override answered(leastWindow: number, now: number): void {

@@ -9,6 +9,8 @@ import type { Progress } from './progress.js';
 
 /** The requests that hold slots. It keeps their kinds', their clients' and the room's counts, and learns from each. */
 export class Running {
+  /** When the oldest request was sent that was trusted to be quick and is now overdue. */
+  troubledSince = -Infinity;
   private readonly bag = new Bag<Ticket>();
 
   constructor(private readonly room: Room) {}
@@ -28,6 +30,7 @@ export class Running {
     client.running++;
     kind.running++;
     if (isOnTrial) ticket.level = DOUBTFUL;
+    assessment.wasTrusted = ticket.level < DOUBTFUL;
     assessment.place = this.bag.add(ticket);
     this.room.count(ticket.applicant.lane, ticket.level, 1);
   }
@@ -71,12 +74,15 @@ export class Running {
   }
 
   findOverdue(now: number): void {
+    let oldest = Infinity;
     for (const ticket of this.tickets) {
       const assessment = ticket.assessment!;
       const { isOverdue, expected, kind } = assessment;
       if (!isOverdue && now - ticket.grantedAt > lateAfter(expected, kind.time.deviation))
         this.markOverdue(ticket, assessment);
+      if (assessment.isOverdue && assessment.wasTrusted) oldest = Math.min(oldest, ticket.grantedAt);
     }
+    this.troubledSince = oldest < Infinity ? oldest : -Infinity;
   }
 
   private learn({ grantedAt }: Ticket, { client, kind }: Assessment, now: number): boolean {

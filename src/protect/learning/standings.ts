@@ -14,7 +14,7 @@ const ACQUAINTANCE = { time: MINUTE, requests: 10 };
 
 const share = (key: string, weight: number): Group => ({ key, weight });
 const SHARES: Record<Standing, { light: readonly [Group]; heavy: Group }> = {
-  regular: { light: [share('light regulars', 128)], heavy: share('heavy regulars', 32) },
+  regular: { light: [share('light regulars', 128)], heavy: share('heavy regulars', 64) },
   returning: { light: [share('light returning', 24)], heavy: share('heavy returning', 8) },
   stranger: { light: [share('light strangers', 8)], heavy: share('heavy strangers', 1) },
 };

@@ -13,7 +13,7 @@ export class Deadline {
   private timer: Timer | undefined;
 
   constructor(
-    protected readonly clock: Clock,
+    private readonly clock: Clock,
     private readonly expire: () => void,
   ) {}
 
