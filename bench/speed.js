@@ -75,7 +75,7 @@ async function features() {
   await race('What features cost', contenders, wrk());
 }
 
-/** 100,000 clients, by X-Forwarded-For, and as many URLs. */
+/** 100,000 clients, by X-Forwarded-For, and as many URLs. Each variant runs twice, as processes differ a little. */
 async function crowd() {
   const script = writeScratch(
     'crowd.lua',
@@ -97,7 +97,7 @@ async function crowd() {
     'through protect, queueing': { concurrency: 32 },
   };
   const contenders = [];
-  for (const [name, protect] of Object.entries(variants)) {
+  for (const [name, protect] of [1, 2].flatMap(() => Object.entries(variants))) {
     const upstreams = { service: { url: `http://127.0.0.1:${service.port}`, protect } };
     const routes = [{ upstream: 'service', limits: { rate: `${NEVER_REACHED}/s` } }];
     contenders.push(

@@ -84,7 +84,8 @@ export class RequestContext implements PermitOwner {
     const isDelayed =
       this.decision === 'forwarded' && waited > 0 && routed && this.engine.countsAsDelay(routed.route, waited);
     const decision = isDelayed ? 'delayed' : this.decision;
-    const [authFailure, queueing] = [this.authFailure?.reason, this.permit?.queueing];
+    const authFailure = this.authFailure?.reason;
+    const queueing = this.permit?.queueing;
     if (queueing && decision === 'forwarded') queueing.waitedFor = undefined;
     return { request, route: routed?.route, decision, problem, authFailure, charges, waited, queueing };
   }

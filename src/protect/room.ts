@@ -71,6 +71,10 @@ export class Room {
    * @param extra how many more it may hold than that leaves
    */
   openLevel(lane: number, slots: number, mostSlow = Infinity, extra = 0): number {
+    // Usually nothing runs that has to leave room.
+    const slowFrom = lowestOf(this.load.levelsIn(0, lane)) + SLOW_GAP;
+    const hasSlow = (this.running.levelsIn(0, LAST_LANE) & (ALL_LEVELS << slowFrom)) !== 0;
+    if (!hasSlow && mostSlow > 0 && this.load.levelsIn(0, lane - 1) === 0) return DOUBTFUL;
     let open = DOUBTFUL;
     let load = 0;
     for (let left = this.load.levelsIn(0, lane); left !== 0; left &= left - 1) {

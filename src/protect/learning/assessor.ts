@@ -168,7 +168,9 @@ export class Assessor {
 
   review({ limit, mostSlow }: { limit: number; mostSlow: number }, processes: number, now: number): void {
     const { figures } = this;
-    [figures.slots, figures.mostSlow, figures.processes] = [limit, mostSlow, processes];
+    figures.slots = limit;
+    figures.mostSlow = mostSlow;
+    figures.processes = processes;
     if (now - this.reviewedAt < REVIEW_EVERY) return;
     this.standings.clients.putAwayIdle(now);
     this.reviewedAt = now;

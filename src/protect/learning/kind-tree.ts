@@ -8,17 +8,21 @@ const MOST_CANDIDATES = 16;
 const SIGHTINGS = { amongFew: 2, amongMany: 5, overdue: 2 };
 
 /** Counts how often each of a few words has been seen. */
-class Sightings extends Map<number, number> {
+class Sightings {
   hasOverflowed = false;
+  private readonly words = new Int32Array(MOST_CANDIDATES);
+  private readonly counts = new Int32Array(MOST_CANDIDATES);
+  private size = 0;
 
   count(word: number): number {
-    const count = (this.get(word) ?? 0) + 1;
-    if (count === 1 && this.size >= MOST_CANDIDATES) {
-      this.clear();
+    const { words, counts } = this;
+    for (let i = 0; i < this.size; i++) if (words[i] === word) return ++counts[i]!;
+    if (this.size === MOST_CANDIDATES) {
+      this.size = 0;
       this.hasOverflowed = true;
     }
-    this.set(word, count);
-    return count;
+    words[this.size] = word;
+    return (counts[this.size++] = 1);
   }
 }
 
@@ -78,7 +82,7 @@ export class KindTree {
     if (!kind.isProven) kind.similar = nearest(this.root, words, 0) ?? nearest(fallback.root, words, 0);
     else if (this.isOfRegulars) kind.similar = undefined;
     // Regulars' kinds remain the yardstick for strangers'.
-    else if (!kind.similar?.isOfRegulars) kind.similar = nearest(fallback.root, words, 0);
+    else if (!kind.similar?.isOfRegulars && fallback.size > 1) kind.similar = nearest(fallback.root, words, 0);
     return kind;
   }
 
@@ -102,9 +106,9 @@ export class KindTree {
 function nearest(node: Node | undefined, words: readonly number[], depth: number, except?: Kind): Kind | undefined {
   const word = words[depth];
   if (!node || word === undefined) return node?.kind?.isProven && node.kind !== except ? node.kind : undefined;
-  const below = (child: Node | undefined): Kind | undefined => nearest(child, words, depth + 1, except);
-  let found = below(node.byWord.get(word));
-  if (isText(word)) return found ?? below(node.other);
-  for (const id of IDS.includes(word) ? IDS : []) if (id !== word) found ??= below(node.byWord.get(id));
+  let found = nearest(node.byWord.get(word), words, depth + 1, except);
+  if (found || isText(word)) return found ?? nearest(node.other, words, depth + 1, except);
+  if (!IDS.includes(word)) return undefined;
+  for (const id of IDS) if (id !== word) found ??= nearest(node.byWord.get(id), words, depth + 1, except);
   return found;
 }

@@ -18,11 +18,12 @@ export class Progress {
   }
 
   /**
-   * A window that was filled for no reason widens, and then narrows again slowly.
+   * A window that was filled for no reason widens, and then narrows again slowly. So it comes to fit the usual bursts.
    * @param leastWindow the window when nothing else is running
    */
   answered(leastWindow: number, now: number): void {
-    const learnt = this.isInDoubt ? this.window + 1 : this.window - 1 / 32;
+    const { window } = this;
+    const learnt = this.isInDoubt ? window + Math.max(1, window / 4) : window - 1 / (10 * window);
     this.window = Math.max(learnt, leastWindow + Math.sqrt(this.running));
     this.answeredAt = now;
     this.unanswered = 0;

@@ -42,6 +42,7 @@ export class Standings {
   private readonly networks = new Networks();
   /** For each share, until when it counts as overloaded. */
   private readonly pressedUntil = new Map<Group, number>();
+  private anyPressedUntil = -Infinity;
   /** When regulars will have paid for what they have asked, at half of the upstream. */
   private regularsDueAt = 0;
 
@@ -67,7 +68,9 @@ export class Standings {
     else if (assessment.standing !== 'regular') this.considerAcquaintance(assessment, now);
     if (assessment.standing === 'regular') this.regularsAsked(charge, now);
     const { network } = ticket.applicant;
-    if (network !== '' && this.networks.asked(network, assessment, this.isLight(client, now) ? charge : 0, now)) {
+    // While no share is overloaded, it makes no difference who is in a crowd.
+    const mayBeCrowd = network !== '' && now < this.anyPressedUntil + FORGIVEN_IN;
+    if (mayBeCrowd && this.networks.asked(network, assessment, this.isLight(client, now) ? charge : 0, now)) {
       assessment.crowd = network;
       // Cookies gain a crowd nothing.
       if (assessment.standing === 'returning') assessment.standing = 'stranger';
@@ -96,7 +99,7 @@ export class Standings {
 
   /** A ticket has been refused, or has joined a long line. */
   pressed({ groups }: Ticket, until: number): void {
-    this.pressedUntil.set(groups[0]!, until);
+    this.pressedUntil.set(groups[0]!, (this.anyPressedUntil = until));
   }
 
   /** A client whose flood began with its first requests was not known before the overload: it is the overload. */

@@ -48,11 +48,12 @@ export class Table {
   /** Whether the key may have a row until after `time`, if only this share of the rows open to it may be taken so long. */
   mayOutlast(hash: number, time: number, share: number): boolean {
     const { heads } = this;
+    if (heads.length < 2 * this.mostRows) return true;
     let taken = 0;
     for (let row = this.firstRowOf(hash), end = row + WAYS; row < end; row++) {
       if (heads[2 * row] !== hash && heads[2 * row + 1]! > time) taken++;
     }
-    return taken < share * WAYS || heads.length < 2 * this.mostRows;
+    return taken < share * WAYS;
   }
 
   private firstRowOf(hash: number): number {
