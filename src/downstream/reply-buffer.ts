@@ -24,25 +24,23 @@ export class ReplyBuffer {
   /** What is in the file comes after the backlog. */
   private file: SpoolFile | undefined;
   private isReadingFile = false;
-  /** The size of the write that the client has yet to take; 0 if it can take more. */
-  private blockedOn = 0;
+  /** Whether the client has yet to take the last write. */
+  private isBlocked = false;
   /** What the upstream is doing; or once it has sent everything, the trailers. */
   private upstream: 'sending' | 'paused' | 'finished' | RawHeaders = 'sending';
   private readonly stallTimer: Deadline;
   /** The downstream's `progress`, if it has been read since the last drain. */
   private lastSeen: { progress: number | undefined } | undefined;
 
-  /** @param blockedOn the size of the write that the client has not taken */
   constructor(
     private readonly downstream: Downstream,
     private readonly options: ReplyBufferOptions,
-    blockedOn: number,
   ) {
     this.stallTimer = new Deadline(
       options.clock,
       () => void this.checkProgress().catch((error) => options.owner.crash(error)),
     );
-    this.block(blockedOn);
+    this.block();
   }
 
   /** Whether it is the client, rather than the disk, that a paused upstream waits for. */
@@ -53,8 +51,8 @@ export class ReplyBuffer {
   /** Returns false when the upstream must pause. After the last chunk it never must: it would stop short of the end. */
   write(chunk: Buffer, isLast: boolean): boolean {
     const { client, spoolSize, memory, owner } = this.options;
-    if (this.file?.size || (this.file && this.blockedOn > 0 && !this.file.isFull)) this.file.push(chunk);
-    else if (this.blockedOn > 0) this.hold(chunk);
+    if (this.file?.size || (this.file && this.isBlocked && !this.file.isFull)) this.file.push(chunk);
+    else if (this.isBlocked) this.hold(chunk);
     else this.send(chunk);
     if (!this.file && !isLast && !this.hasRoom(1))
       this.file = memory.spool.open(client, spoolSize, chunk.length, () => guard(owner, () => this.resumeIfRoom()));
@@ -71,7 +69,7 @@ export class ReplyBuffer {
   drained(): void {
     this.stallTimer.suspend();
     this.options.memory.stalledReplies.delete(this);
-    this.blockedOn = 0;
+    this.isBlocked = false;
     this.sendBacklog();
   }
 
@@ -83,7 +81,7 @@ export class ReplyBuffer {
   release(): void {
     const { client, memory } = this.options;
     this.stallTimer.cancel();
-    this.blockedOn = 0;
+    this.isBlocked = false;
     this.file?.close();
     memory.stalledReplies.delete(this);
     memory.readAhead.release(client, sizeOfChunks(this.backlogBytes, this.backlog.length));
@@ -113,7 +111,7 @@ export class ReplyBuffer {
   /** One chunk at a time, so that each drain is a sign of progress. */
   private sendBacklog(): void {
     const { client, memory } = this.options;
-    for (let chunk; this.blockedOn === 0 && (chunk = this.backlog.shift());) {
+    for (let chunk; !this.isBlocked && (chunk = this.backlog.shift());) {
       this.backlogBytes -= chunk.length;
       memory.readAhead.release(client, sizeOfChunks(chunk.length, 1));
       this.send(chunk);
@@ -143,11 +141,11 @@ export class ReplyBuffer {
   }
 
   private send(chunk: Buffer): void {
-    if (!this.downstream.write(chunk)) this.block(chunk.length);
+    if (!this.downstream.write(chunk)) this.block();
   }
 
-  private block(bytes: number): void {
-    this.blockedOn = bytes;
+  private block(): void {
+    this.isBlocked = true;
     this.lastSeen = undefined;
     this.stallTimer.set(this.options.clock.now() + this.options.stallTimeout / 4);
     this.options.memory.stalledReplies.add(this);
@@ -157,7 +155,7 @@ export class ReplyBuffer {
   private async checkProgress(): Promise<void> {
     const { lastSeen, stallTimer, options } = this;
     const progress = await this.downstream.progress();
-    if (this.blockedOn === 0 || stallTimer.time < Infinity) return;
+    if (!this.isBlocked || stallTimer.time < Infinity) return;
     if (lastSeen && progress === lastSeen.progress) return this.cut();
     this.lastSeen = { progress };
     stallTimer.set(options.clock.now() + options.stallTimeout);

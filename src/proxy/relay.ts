@@ -68,7 +68,7 @@ export class Relay implements ReplyListener {
     const { exchange, buffer, permit } = this;
     exchange.bytes += chunk.length;
     if (!buffer) {
-      if (!exchange.downstream.write(chunk)) this.buffer = this.newBuffer(chunk.length);
+      if (!exchange.downstream.write(chunk)) this.buffer = this.newBuffer();
       return true;
     }
     if (buffer.write(chunk, exchange.bytes === this.length)) return true;
@@ -129,7 +129,7 @@ export class Relay implements ReplyListener {
     this.length = reply.length;
   }
 
-  private newBuffer(blockedOn: number): ReplyBuffer {
+  private newBuffer(): ReplyBuffer {
     const { environment, context, downstream } = this.exchange;
     const { memory, clock } = environment;
     const { protect } = this.routed.route.upstream;
@@ -139,7 +139,6 @@ export class Relay implements ReplyListener {
     return new ReplyBuffer(
       downstream,
       { client: clientKey(this.routed.request), room, spoolSize, stallTimeout, memory, clock, owner: this },
-      blockedOn,
     );
   }
 }

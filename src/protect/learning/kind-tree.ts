@@ -57,7 +57,7 @@ class Node {
 export class KindTree {
   private readonly root = new Node();
   private size = 1;
-
+  private prunesAt = MOST_NODES / 2;
   /** The other tree, where a new kind looks for a similar one if this has none. */
   private fallback: KindTree = this;
   private readonly isOfRegulars: boolean;
@@ -71,7 +71,7 @@ export class KindTree {
   /** @param isOverdue whether this is a second look, at a request that is overdue */
   find(words: readonly number[], isOverdue = false): Kind {
     const { fallback } = this;
-    while (this.size >= MOST_NODES) this.size = this.root.prune();
+    if (this.size >= this.prunesAt) this.prune();
     let node = this.root;
     for (let depth = 0; depth < words.length; depth++) {
       const word = words[depth]!;
@@ -89,6 +89,13 @@ export class KindTree {
   /** The proven kind that `words` would be of, if none of them had earned `kind` a branch of its own. */
   broaderThan(kind: Kind, words: readonly number[]): Kind | undefined {
     return nearest(this.root, words, 0, kind);
+  }
+
+  /** Each time it has grown by a quarter of its bound, so that what is in steady use always survives. */
+  private prune(): void {
+    do this.size = this.root.prune();
+    while (this.size > (3 * MOST_NODES) / 4);
+    this.prunesAt = this.size + MOST_NODES / 4;
   }
 
   private branch(node: Node, word: number, depth: number, isOverdue: boolean): Node {
