@@ -136,9 +136,14 @@ export class Relay implements ReplyListener {
     const frees = protect?.concurrency && this.permit.holdsSlot && !this.routed.route.stream;
     const [room, spoolSize] = frees ? [protect.body_buffer, protect.spool] : [READ_AHEAD, 0];
     const stallTimeout = context.compiled.config.clients.body_timeout;
-    return new ReplyBuffer(
-      downstream,
-      { client: clientKey(this.routed.request), room, spoolSize, stallTimeout, memory, clock, owner: this },
-    );
+    return new ReplyBuffer(downstream, {
+      client: clientKey(this.routed.request),
+      room,
+      spoolSize,
+      stallTimeout,
+      memory,
+      clock,
+      owner: this,
+    });
   }
 }

@@ -83,7 +83,8 @@ export class Branch {
     const change = charge(this.depth) / weight;
     if (!child) return this.idleTags.set(key, (this.idleTags.get(key, now) ?? this.virtualTime) + change);
     if (child.node instanceof Branch) child.node.correct(ticket, charge, now);
-    if (change === 0) return;
+    // A group that has no rival is owed nothing, and owes nothing.
+    if (change === 0 || this.children.size === 1) return;
     child.startTag += change;
     this.rank(key, child);
   }
@@ -103,6 +104,7 @@ export class Branch {
     const child = this.children.get(key);
     if (!child) return 0;
     const own = child.node.ahead(ticket, highestLevel);
+    if (this.children.size === 1) return own;
     const { backlog } = child.node;
     // While its group is served `own`, every other is served as much for its weight, if it has that much waiting.
     const others = this.byBacklog.sumCappedAt(own / weight) - Math.min(own, backlog.charge);

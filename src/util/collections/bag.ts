@@ -15,7 +15,6 @@ export class Bag<Item> {
 
   remove(index: number): void {
     this.items[index] = undefined;
-    if (this.gaps.push(index) === this.items.length && this.items.length > 16)
-      this.items.length = this.gaps.length = 0;
+    if (this.gaps.push(index) === this.items.length && this.items.length > 16) this.items.length = this.gaps.length = 0;
   }
 }
