@@ -5,7 +5,7 @@ import type { Clock } from '../util/time/clock.js';
 import { HOUR, SECOND } from '../util/units.js';
 import { wholeSeconds, type Problem } from './local-reply.js';
 
-export const COOKIE = 'weir_wait';
+const COOKIE = 'weir_wait';
 /** The cookie's format: its version, the time of first arrival, a random id and a signature. */
 const FORMAT = /^(1\.([0-9a-z]{1,10})\.([\w-]{16}))\.([\w-]{22})$/;
 const LIFETIME = HOUR;

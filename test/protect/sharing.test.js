@@ -193,3 +193,19 @@ t.test('a regular of one process is a regular of all', async (t) => {
   await world.run(200);
   t.equal(world.engines[1].send().context.outcome.queueing.standing, 'regular');
 });
+
+t.test('a process that was frozen does not use slots that have since gone to another', async (t) => {
+  const world = fleet({ concurrency: 1, max_wait: '1min' }, (reply, { clock, sent }) =>
+    clock.after(sent.at(-1).takes, reply),
+  );
+  const [a, b] = world.engines;
+  a.send({ takes: 10 });
+  await world.run(50);
+  world.dead.add('a');
+  await world.run(9000);
+  b.send({ from: client(2), takes: 5000 });
+  await world.run(50);
+  a.send({ takes: 10 });
+  await world.run(50);
+  t.same([world.sent.length, world.most], [2, 1]);
+});

@@ -70,7 +70,7 @@ export class HostedExchange {
     const { writeHead } = res;
     res.writeHead = (...args) => {
       const given = args.at(-1);
-      const values = typeof given === 'object' && given ? Object.values(given) : [];
+      const values: unknown[] = typeof given === 'object' && given ? Object.values(given) : [];
       const types = [this.res.getHeader('content-type'), ...values.flat()];
       this.isStreamed ||= types.some((type) => typeof type === 'string' && isOpenEndedType(type));
       return writeHead.apply(res, args);

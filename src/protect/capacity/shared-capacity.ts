@@ -18,6 +18,8 @@ const ASK_SOON = 5;
 const RENEW_EVERY = 500;
 /** After a failure, others may still be using their shares for this long. */
 const RECOVERY = SECOND;
+/** The coordinator frees a silent process's slots after twice this long, so one that was frozen asks before it uses any. */
+const LEASE_FOR = 4 * SECOND;
 const MOST_WANTED = 500;
 /** When a request this long ends, other processes that wait for room get the first chance at it. */
 const LONG = 250;
@@ -39,6 +41,7 @@ interface Round {
   request: PermitRequest;
   demand: Demand;
   grant: PermitGrant;
+  askedAt: number;
 }
 
 type State =
@@ -89,7 +92,9 @@ export class SharedCapacity extends Capacity {
     const now = this.clock.now();
     const hasShare = this.slots.inUse < this.equalShare;
     if (!this.isSharing) return hasShare ? this.pacer.readyAt : Infinity;
-    const next = this.spareSlots <= 0 ? Infinity : this.settings.rate ? this.turns.nextAt(now) : -Infinity;
+    const hasSlot =
+      this.spareSlots > 0 && (this.slots.limit === Infinity || now < (this.last?.askedAt ?? 0) + LEASE_FOR);
+    const next = !hasSlot ? Infinity : this.settings.rate ? this.turns.nextAt(now) : -Infinity;
     if (now >= this.recoveredAt) return next;
     return hasShare ? Math.max(next, this.pacer.readyAt) : Infinity;
   }
@@ -281,9 +286,10 @@ export class SharedCapacity extends Capacity {
     if (!grant) await new Promise<void>((resolve) => this.clock.idly(ASK_EVERY, resolve));
     // An answer from before an outage says nothing of the state after it.
     if (this.state !== asking) return;
+    const round = grant && { request, demand, grant, askedAt };
     const isDue = asking.phase === 'overtaken' || !grant;
-    this.state = { phase: isDue ? 'due' : 'current', last: grant ? { request, demand, grant } : asking.last };
-    if (grant) this.accept({ request, demand, grant }, askedAt);
+    this.state = { phase: isDue ? 'due' : 'current', last: round ?? asking.last };
+    if (round) this.accept(round);
     this.user.capacityChanged();
   }
 
@@ -311,7 +317,7 @@ export class SharedCapacity extends Capacity {
     };
   }
 
-  private accept({ request, demand, grant }: Round, askedAt: number): void {
+  private accept({ request, demand, grant, askedAt }: Round): void {
     const { lease, slots, turns, user } = this;
     const now = this.clock.now();
     turns.accept(grant, askedAt, now);
