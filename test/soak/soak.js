@@ -120,7 +120,7 @@ async function checkLeftovers(t, { gateway, samples, idle }) {
   t.ok(await gateway.settles(), 'no slot, waiter or buffer is left');
   await gateway.reaches('connections', 0);
   t.ok(await until(() => footprintOf(gateway).files <= idle.files + 4), 'no socket is left');
-  t.equal(await timersOf(gateway), idle.timers, 'no timer is left');
+  t.ok(await until(async () => (await timersOf(gateway)) === idle.timers), 'no timer is left');
   t.same(
     gateway.events.filter(({ level, msg }) => !level || (level === 'error' && !/^Redis is unavailable/.test(msg))),
     [],

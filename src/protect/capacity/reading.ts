@@ -1,4 +1,6 @@
 const QUANTILES = 11;
+/** A few samples can line up by chance. So they must fit well, and only a service too slow to give more is judged so. */
+const EVIDENT = { samples: 5, latency: 250, loadVariance: 0.1, slope: 0.7, fit: 0.9 };
 
 /** What became of one request. */
 export interface Sample {
@@ -55,13 +57,13 @@ export class Reading {
   /** The upstream's capacity, if within this reading latency plainly rose in step with load. */
   evidentCapacity(): number | undefined {
     const { successes } = this;
-    if (successes.length < 4) return undefined;
+    const quickest = Math.min(...successes.map(({ latency }) => latency));
+    if (successes.length < EVIDENT.samples || quickest < EVIDENT.latency) return undefined;
     const x = centred(successes.map(({ load }) => Math.log(load)));
     const y = centred(successes.map(logLatency));
     const [xx, xy, yy] = [meanProduct(x, x), meanProduct(x, y), meanProduct(y, y)];
-    if (xx < 0.1 || xy / xx < 0.7 || xy * xy < 0.9 * xx * yy) return undefined;
+    if (xx < EVIDENT.loadVariance || xy / xx < EVIDENT.slope || xy * xy < EVIDENT.fit * xx * yy) return undefined;
     // Little's law: throughput times the latency of a request that did not queue.
-    const quickest = Math.min(...successes.map(({ latency }) => latency));
     return quickest * Math.max(...successes.map(({ load, latency }) => load / latency));
   }
 
