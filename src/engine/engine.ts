@@ -20,7 +20,7 @@ import { TimerQueue } from '../util/time/timer-queue.js';
 import { formatDuration, SECOND } from '../util/units.js';
 import { CompiledConfig } from './compiled-config.js';
 import { GatedPermit } from './gated-permit.js';
-import type { Problem } from './local-reply.js';
+import { wholeSeconds, type Problem } from './local-reply.js';
 import { OpenPermit } from './permits.js';
 import type { RequestContext, Turn } from './request-context.js';
 import { WaitingRoom } from './waiting-room.js';
@@ -110,13 +110,13 @@ export class Engine {
     const service = this.services.of(route.upstream);
     const visitor = this.waitingRoom?.takeVisitor(request);
     if (!protect || !service.gate) return new OpenPermit(context, routed, service);
-    const tier = request.identity?.tier && context.compiled.config.tiers.get(request.identity.tier);
+    const tier = context.compiled.config.tiers.get(request.identity?.tier ?? '');
     const applicant: Applicant = {
       client: keyOf(protect.fair_by, routed),
       network: request.identity ? '' : request.address.network,
       visitor: waiting_room && visitor,
       words: wordsOf(route.name, request.method, request.foldedPath, request.search),
-      lane: LANES[route.priority ?? (tier ? tier.priority : undefined) ?? 'normal'],
+      lane: LANES[route.priority ?? tier?.priority ?? 'normal'],
       cost: route.cost,
       needsSlot: !route.stream || protect.hold_streams,
     };
@@ -130,7 +130,7 @@ export class Engine {
     this.pauseReportedAt = now;
     const spared =
       pattern.length === 0 ? 'all requests' : `the kind of request that it refused, on route ${route.name}`;
-    const length = formatDuration(Math.ceil((until - now) / SECOND) * SECOND);
+    const length = formatDuration(wholeSeconds(until - now) * SECOND);
     const fields = { upstream: route.upstream.name, target, route: route.name };
     this.log.warn(
       fields,

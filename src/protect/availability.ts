@@ -1,6 +1,5 @@
+import type { Words } from './learning/words.js';
 import { opensAt, Pauses, type Objection, type Pause } from './pauses.js';
-
-type Words = readonly number[];
 
 /**
  * Which of an upstream's targets may be sent a request: those that are neither down nor paused. Where a method takes a

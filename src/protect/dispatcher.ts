@@ -161,7 +161,7 @@ export class Dispatcher {
 
   private openLevel(lane: number): number {
     const { capacity } = this.gate;
-    if (!this.assessor.leavesRoom || capacity.load === 0) return DOUBTFUL;
+    if (!this.assessor.leavesRoom) return DOUBTFUL;
     return this.assessor.room.openLevel(lane, capacity.roomSlots, capacity.slots.mostSlow);
   }
 

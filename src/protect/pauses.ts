@@ -1,5 +1,5 @@
 import { MINUTE, SECOND } from '../util/units.js';
-import { HEAD_WORDS, isText } from './learning/words.js';
+import { HEAD_WORDS, isText, type Words } from './learning/words.js';
 
 const STRIKES = 3;
 const LONGEST_PAUSE = 2 * MINUTE;
@@ -7,8 +7,6 @@ const LONGEST_PAUSE = 2 * MINUTE;
 const MOST_KINDS = 64;
 /** In a pattern, this matches any word. */
 const ANY = 0;
-
-type Words = readonly number[];
 
 /** A time for which a target is to be spared some requests, or all. */
 export interface Pause {

@@ -18,11 +18,6 @@ export class Capacity {
     return this.slots.inUse < this.slots.limit ? this.pacer.readyAt : Infinity;
   }
 
-  /** Requests in progress at the upstream, as far as this process knows. */
-  get load(): number {
-    return this.slots.inUse;
-  }
-
   /** The slots within which room is left for quick work. */
   get roomSlots(): number {
     return this.slots.limit;

@@ -7,6 +7,11 @@ import { repaced } from './coordinator.js';
  */
 export const SLACK = 4;
 
+/** The time between turns, or 0 if there is no pace. */
+export function intervalOf(rate: Protection['rate']): number {
+  return rate ? rate.period / rate.count : 0;
+}
+
 /** Spaces sends so that any span T holds at most `burst` + rate × (T + SLACK) of them. With no rate, it never waits. */
 export class Pacer {
   interval = 0;
@@ -15,7 +20,7 @@ export class Pacer {
   private paidAt = -Infinity;
 
   configure({ rate, burst = 1 }: Pick<Protection, 'rate' | 'burst'>, now: number): void {
-    const interval = rate ? rate.period / rate.count : 0;
+    const interval = intervalOf(rate);
     this.paidAt = repaced(this.paidAt, this, { interval, burst }, now);
     this.interval = interval;
     this.burst = burst;

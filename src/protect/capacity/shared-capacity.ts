@@ -7,6 +7,7 @@ import type { Assessor } from '../learning/assessor.js';
 import { Capacity } from './capacity.js';
 import type { Coordinator, PermitGrant, PermitRequest } from './coordinator.js';
 import { LeasedTurns } from './leased-turns.js';
+import { intervalOf } from './pacer.js';
 import { shareRegulars } from './shared-regulars.js';
 import { SlotLease } from './slot-lease.js';
 import type { Slots } from './slots.js';
@@ -97,10 +98,6 @@ export class SharedCapacity extends Capacity {
     const next = !hasSlot ? Infinity : this.settings.rate ? this.turns.nextAt(now) : -Infinity;
     if (now >= this.recoveredAt) return next;
     return hasShare ? Math.max(next, this.pacer.readyAt) : Infinity;
-  }
-
-  override get load(): number {
-    return this.isSharing ? this.slots.inUse + this.lease.othersInUse + this.lease.peers.length : this.slots.inUse;
   }
 
   override get roomSlots(): number {
@@ -207,8 +204,7 @@ export class SharedCapacity extends Capacity {
   }
 
   private get interval(): number {
-    const { rate } = this.settings;
-    return rate ? rate.period / rate.count : 0;
+    return intervalOf(this.settings.rate);
   }
 
   private ownShare(): Protection {

@@ -1,5 +1,6 @@
 import type { Protection } from '../../config/schema/upstreams.js';
 import { SECOND } from '../../util/units.js';
+import { intervalOf } from '../capacity/pacer.js';
 import { DOUBTFUL, levelOf, SET_ASIDE } from '../queue/levels.js';
 import type { Ticket } from '../queue/ticket.js';
 import { leastRoom, Room } from '../room.js';
@@ -46,7 +47,7 @@ export class Assessor {
 
   configure({ rate, concurrency, fair_by }: Protection, leavesRoom: boolean): void {
     const { figures } = this;
-    figures.interval = rate ? rate.period / rate.count : 0;
+    figures.interval = intervalOf(rate);
     figures.isFair = fair_by.some(({ source }) => source !== 'global');
     figures.leavesRoom = leavesRoom && figures.isFair && concurrency !== undefined;
     this.reviewedAt = -Infinity;

@@ -7,6 +7,8 @@ const [END, SMALL_NUMBER, ID] = [1, 2, 3];
 export const IDS: readonly number[] = [SMALL_NUMBER, ID];
 const FIRST_HASH = 4;
 
+export type Words = readonly number[];
+
 /** The words before the path's. */
 export const HEAD_WORDS = 2;
 
