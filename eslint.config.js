@@ -56,7 +56,7 @@ const phasesWithoutCasts = {
     'src/engine/gated-permit.ts',
     'src/proxy/exchange.ts',
     'src/upstream/upstream-request.ts',
-    'src/protect/capacity/shared-capacity.ts',
+    'src/protect/sharing/shared-capacity.ts',
   ],
   rules: {
     '@typescript-eslint/no-non-null-assertion': 'error',

@@ -4,7 +4,7 @@ import type { Config, Route, Scope } from '../config/model.js';
 import { MAX_WAITING } from '../config/schema/upstreams.js';
 import { keyOf } from '../keys/keys.js';
 import type { Store } from '../limits/store.js';
-import type { Coordinator } from '../protect/capacity/coordinator.js';
+import type { Coordinator } from '../protect/sharing/coordinator.js';
 import type { WaitingCount } from '../protect/admission.js';
 import { wordsOf } from '../protect/learning/words.js';
 import type { Pause } from '../protect/pauses.js';

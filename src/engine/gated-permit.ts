@@ -68,6 +68,11 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
     return assessment && { standing: assessment.standing, waitedFor: waitedFor ?? this.waitedFor };
   }
 
+  override expect(): void {
+    const { gate, ticket } = this.place;
+    gate.expect(ticket);
+  }
+
   override obstacle(): Problem | undefined {
     const { gate, ticket } = this.place;
     const code = gate.obstacleTo(ticket);

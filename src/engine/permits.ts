@@ -47,6 +47,9 @@ export class OpenPermit implements Permit {
     return undefined;
   }
 
+  /** `acquire` may follow soon. If it does not, `withdraw` must. */
+  expect(): void {}
+
   /** Why `acquire` would be refused now, if it would. */
   obstacle(): Problem | undefined {
     return undefined;

@@ -156,6 +156,8 @@ export class RequestContext implements PermitOwner {
     if (!Array.isArray(charges)) return this.refuse({ code: 'key_missing', policies: [charges.name] });
     const admitted = charges.length === 0 || store.take(charges);
     if (typeof admitted === 'boolean') return this.afterLimits(routed, charges, admitted);
+    // A shared upstream is asked for at the same time, so that the request waits for one round trip and not two.
+    if (routed.route.upstream.protect && !routed.failsAuth) (this.permit = this.engine.permitFor(this, routed)).expect();
     // A request that ends while the store decides is refunded once the answer comes.
     this.await(
       'limiting',
@@ -170,7 +172,7 @@ export class RequestContext implements PermitOwner {
     const refusal = admitted ? undefined : refusalOf(charges);
     if (refusal) return this.refuse(refusal);
     if (routed.failsAuth) return this.refuse(this.compiled.authenticator.challenge);
-    this.readBody((this.permit = this.engine.permitFor(this, routed)), waitOf(charges));
+    this.readBody((this.permit ??= this.engine.permitFor(this, routed)), waitOf(charges));
   }
 
   /** Reads the body before queueing, so that a disconnect is noticed and a slow upload holds no slot. */
@@ -286,7 +288,7 @@ export class RequestContext implements PermitOwner {
     const { state, engine } = this;
     if (['forwarded', 'draining', 'replying', 'finished'].includes(state.phase)) return false;
     this.state = next;
-    if (state.phase === 'queued') state.permit.withdraw();
+    this.permit?.withdraw();
     if (state.phase === 'delayed') {
       engine.cancelTurn(state.turn);
       this.waited += engine.clock.now() - state.since;

@@ -1,31 +1,14 @@
 import { INSTANT } from '../util/time/deadline.js';
 import type { Availability } from './availability.js';
-import type { Claim } from './capacity/apportion.js';
 import type { Capacity } from './capacity/capacity.js';
 import type { Assessment } from './learning/assessment.js';
 import type { Assessor } from './learning/assessor.js';
-import { ALL_SHARES } from './learning/standings.js';
-import { Branch } from './queue/branch.js';
 import { FairQueue } from './queue/fair-queue.js';
 import { DOUBTFUL, SET_ASIDE } from './queue/levels.js';
 import { LANE_COUNT, type Ticket } from './queue/ticket.js';
-import { leastRoom } from './room.js';
-import { cellOf } from './usage.js';
 
 /** A share pays for at most this many ordinary requests at a time. */
 const MOST_FOR_SHARE = 8;
-
-/** What waits, as other processes need to know it. */
-export interface Demand {
-  /** The highest priority that has anything that may go: how many, their weight, and the next one's cost. */
-  next: { lane: number; requests: number; weight: number; cost: number } | undefined;
-  /** Those that may go, over all priorities. */
-  requests: number;
-  /** Work that leaves room and has some, but must first tell the other processes. */
-  reserves: { cell: number; count: number } | undefined;
-  /** Whether anything waits for room. */
-  isBlocked: boolean;
-}
 
 /** Keeps the waiting tickets, and chooses the next that may go: the fairest that has room and is not set aside. */
 export class Dispatcher {
@@ -119,55 +102,22 @@ export class Dispatcher {
     return level > this.unyieldingLevel(applicant.lane);
   }
 
-  demand(): Demand {
-    const demand: Demand = { next: undefined, requests: 0, reserves: undefined, isBlocked: false };
-    for (const [lane, branch] of this.queue.lanes.entries()) {
-      const { backlog } = branch;
-      if (backlog.size === 0) continue;
-      const open = this.openLevel(lane);
-      const unyielding = backlog.sizeUpTo(Math.min(open, this.unyieldingLevel(lane)));
-      const yielding = Math.min(backlog.sizeUpTo(open) - unyielding, leastRoom(this.gate.capacity.roomSlots));
-      const cost = branch.next(open)?.applicant.cost;
-      demand.requests += unyielding + yielding;
-      demand.isBlocked ||= backlog.sizeUpTo(DOUBTFUL) > backlog.sizeUpTo(open);
-      if (cost) demand.next ??= { lane, requests: unyielding + yielding, weight: weightOf(branch), cost };
-      if (yielding > 0) demand.reserves ??= { cell: cellOf(lane, open), count: yielding };
-    }
-    return demand;
-  }
-
-  /** The slots that each share of each lane holds or could use. */
-  claims(): Claim[] {
-    const running = this.queue.lanes.map(() => ALL_SHARES.map(() => 0));
-    for (const { applicant, groups } of this.assessor.running.tickets)
-      running[applicant.lane]![ALL_SHARES.indexOf(groups[0]!)]!++;
-    return this.queue.lanes.flatMap((branch, lane) => {
-      const open = branch.backlog.size > 0 ? this.openLevel(lane) : -1;
-      const unyielding = Math.min(open, this.unyieldingLevel(lane));
-      return ALL_SHARES.flatMap(({ key, weight }, share): Claim[] => {
-        const node = branch.nodeOf(key);
-        const quick = node?.backlog.sizeUpTo(unyielding) ?? 0;
-        const slow = Math.min((node?.backlog.sizeUpTo(open) ?? 0) - quick, leastRoom(this.gate.capacity.roomSlots));
-        const slots = running[lane]![share]! + quick + slow;
-        return slots > 0 ? [[lane, share, weight, slots, node instanceof Branch ? node.weight : slots]] : [];
-      });
-    });
-  }
-
-  private highestLevel(lane: number): number {
-    const open = this.openLevel(lane);
-    return this.gate.capacity.mayYield ? open : Math.min(open, this.unyieldingLevel(lane));
-  }
-
-  private openLevel(lane: number): number {
+  /** The highest level that has room in `lane`. */
+  openLevel(lane: number): number {
     const { capacity } = this.gate;
     if (!this.assessor.leavesRoom) return DOUBTFUL;
     return this.assessor.room.openLevel(lane, capacity.roomSlots, capacity.slots.mostSlow);
   }
 
-  private unyieldingLevel(lane: number): number {
+  /** The highest level in `lane` that leaves room for nothing. */
+  unyieldingLevel(lane: number): number {
     const { leavesRoom, room } = this.assessor;
     return leavesRoom ? room.unyieldingLevel(lane, this.gate.capacity.roomSlots) : DOUBTFUL;
+  }
+
+  private highestLevel(lane: number): number {
+    const open = this.openLevel(lane);
+    return this.gate.capacity.mayYield ? open : Math.min(open, this.unyieldingLevel(lane));
   }
 
   private levelOf(ticket: Ticket, now: number): number {
@@ -195,12 +145,4 @@ export class Dispatcher {
     if (index >= 0) client.inLightLine?.splice(index, 1);
     if (this.passedOver.size > 0) this.passedOver.delete(ticket);
   }
-}
-
-/** Each waiting share's weight, times its heavy clients'. */
-function weightOf(lane: Branch): number {
-  return ALL_SHARES.reduce((sum, { key, weight }) => {
-    const node = lane.nodeOf(key);
-    return sum + (node ? weight * (node instanceof Branch ? node.weight : 1) : 0);
-  }, 0);
 }

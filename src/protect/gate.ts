@@ -5,16 +5,17 @@ import { Deadline, INSTANT } from '../util/time/deadline.js';
 import { Admission, type WaitingCount } from './admission.js';
 import type { Availability } from './availability.js';
 import { Capacity } from './capacity/capacity.js';
-import type { Coordinator } from './capacity/coordinator.js';
 import { SLACK } from './capacity/pacer.js';
 import { SendPacer } from './capacity/send-pacer.js';
-import { SharedCapacity, type CapacityUser } from './capacity/shared-capacity.js';
 import { Slots } from './capacity/slots.js';
 import { Dispatcher } from './dispatcher.js';
 import { Assessor } from './learning/assessor.js';
 import { parseRetryAfter, type Pause } from './pauses.js';
 import { Notices } from './queue/notices.js';
 import type { Ticket, WaitReason } from './queue/ticket.js';
+import type { Coordinator } from './sharing/coordinator.js';
+import type { CapacityUser } from './sharing/negotiator.js';
+import { SharedCapacity } from './sharing/shared-capacity.js';
 
 /** However short its `max_wait`, a request waits this long to hear whether a shared upstream is free. */
 const GRACE = 100;
@@ -45,7 +46,7 @@ export class Gate implements CapacityUser {
   private readonly notices = new Notices();
   private readonly wakeUp: Deadline;
   private coordinator: Coordinator | undefined;
-  private pauseOn: readonly number[] = [];
+  private settings: Protection | undefined;
 
   /** @param isRouteCap whether it is a route's `max_slots`, which heeds pauses but leaves probing and room to the next gate */
   constructor(
@@ -81,13 +82,13 @@ export class Gate implements CapacityUser {
    */
   configure(settings: Protection, coordinator: Coordinator | undefined, takenSlots = 0): void {
     const { slots, upstream, clock } = this;
-    this.pauseOn = settings.pause_on;
+    this.settings = settings;
     this.admission.length = settings.queue;
     slots.inUse += takenSlots;
     if (coordinator !== this.coordinator) {
       this.capacity.close();
       this.capacity = coordinator
-        ? new SharedCapacity(slots, settings, upstream, coordinator, this, clock)
+        ? new SharedCapacity(slots, upstream, coordinator, this, clock)
         : new Capacity(slots);
       this.coordinator = coordinator;
     }
@@ -97,9 +98,22 @@ export class Gate implements CapacityUser {
     this.reconsider();
   }
 
+  /** For a gate that a reload has removed. A request that was already on its way here finds this process alone. */
+  stopSharing(): void {
+    if (this.settings) this.configure(this.settings, undefined);
+  }
+
   /** Adds `count` to the slots in use, for requests that have no ticket. A negative count frees them. */
   takeSlots(count: number): void {
     this.slots.inUse += count;
+    this.settle();
+  }
+
+  /** Gets ready for a ticket that may enter soon, so that any call to the coordinator is on its way by then. */
+  expect(ticket: Ticket): void {
+    if (!this.isShared || this.waiting > 0 || this.passesFreely(ticket)) return;
+    ticket.level = this.assessor.foresee(ticket);
+    this.capacity.expect(ticket, true);
     this.settle();
   }
 
@@ -111,6 +125,7 @@ export class Gate implements CapacityUser {
   /** Grants, queues or refuses a new ticket. */
   enter(ticket: Ticket): void {
     const now = this.clock.now();
+    this.capacity.expect(ticket, false);
     if (this.isFreeFor(ticket, now)) {
       this.grant(ticket, now, 0);
     } else {
@@ -139,7 +154,7 @@ export class Gate implements CapacityUser {
     const { assessment, applicant, probes } = ticket;
     ticket.isAnswered = true;
     if (assessment && ticket.state === 'holding') {
-      this.slots.observe(ticket, assessment.kind, reply?.status, this.waiting, this.assessor.room, now);
+      this.slots.observe(ticket, assessment.kind, reply?.status, this, this.assessor.room, now);
       if (reply?.isStream) {
         this.assessor.running.streamStarted(assessment, now);
         if (assessment.client.hasWaiters || assessment.kind.hasWaiters) this.dispatcher.reconsider(now);
@@ -147,7 +162,7 @@ export class Gate implements CapacityUser {
     }
     if (!reply || this.isRouteCap) return undefined;
     const { target, status, retryAfter } = reply;
-    const length = this.pauseOn.includes(status) ? parseRetryAfter(retryAfter, this.clock.wall()) : undefined;
+    const length = this.settings?.pause_on.includes(status) ? parseRetryAfter(retryAfter, this.clock.wall()) : undefined;
     const objection = length === undefined ? undefined : { length, isOverall: status === 429 };
     const isProbe = probes?.target === target;
     const pause = this.availability.replied(target, applicant.words, objection, isProbe, now);
@@ -172,6 +187,7 @@ export class Gate implements CapacityUser {
 
   capacityChanged(): void {
     const now = this.clock.now();
+    this.assessor.review(this.slots, this.capacity.processes, now);
     this.grantWaiting(now);
     this.shedWhile(() => this.admission.isOverfull, 'queue_full', now);
     this.settle(now);
@@ -179,7 +195,7 @@ export class Gate implements CapacityUser {
 
   private reconsider(): void {
     const now = this.clock.now();
-    this.assessor.review(this.slots, this.coordinator?.processes ?? 1, now);
+    this.assessor.review(this.slots, this.capacity.processes, now);
     this.dispatcher.reconsider(now);
     this.settle(now);
   }
@@ -187,21 +203,23 @@ export class Gate implements CapacityUser {
   private settle(now = this.clock.now()): void {
     this.grantWaiting(now);
     this.scheduleWakeUp(now);
-    this.capacity.update();
+    this.capacity.update(now);
     this.notices.deliver();
   }
 
-  private get opensAt(): number {
-    return this.sendPacer.isCrowded ? Infinity : this.capacity.opensAt;
+  private opensAt(cost = 1): number {
+    return this.sendPacer.isCrowded ? Infinity : this.capacity.opensAt(cost);
   }
 
   private isFreeFor(ticket: Ticket, now: number): boolean {
     const { dispatcher } = this;
-    this.assessor.review(this.slots, this.coordinator?.processes ?? 1, now);
+    const isNew = !ticket.assessment;
+    this.assessor.review(this.slots, this.capacity.processes, now);
     dispatcher.regroup(this.assessor.assess(ticket, now), now);
-    if (!dispatcher.admits(ticket, now)) return false;
-    if (this.passesFreely(ticket)) return true;
-    return this.opensAt <= now + INSTANT && (this.waiting === 0 || !dispatcher.next(now));
+    const isAdmitted = dispatcher.admits(ticket, now);
+    if (this.passesFreely(ticket)) return isAdmitted;
+    if (isNew) this.capacity.asked(ticket, now);
+    return isAdmitted && this.opensAt(ticket.applicant.cost) <= now + INSTANT && (this.waiting === 0 || !dispatcher.next(now));
   }
 
   private passesFreely({ applicant }: Ticket): boolean {
@@ -243,9 +261,9 @@ export class Gate implements CapacityUser {
   }
 
   private grantWaiting(now: number): void {
-    while (this.waiting > 0 && this.opensAt <= now + INSTANT) {
+    while (this.waiting > 0 && this.opensAt() <= now + INSTANT) {
       const ticket = this.dispatcher.next(now);
-      if (!ticket) return;
+      if (!ticket || (ticket.applicant.cost > 1 && this.opensAt(ticket.applicant.cost) > now + INSTANT)) return;
       this.dispatcher.take(ticket);
       this.stopWaiting(ticket, now);
       this.grant(ticket, now, SLACK);
@@ -260,7 +278,7 @@ export class Gate implements CapacityUser {
     ticket.state = this.passesFreely(ticket) ? 'passing' : 'holding';
     if (ticket.state === 'passing' || !assessment) return;
     if (this.slots.inUse === 0) this.admission.idleAt = now;
-    ticket.load = this.capacity.take(applicant.cost, this.isShared && this.dispatcher.yields(ticket), now, slack);
+    ticket.load = this.capacity.take(ticket, now, slack);
     this.assessor.granted(ticket, assessment, now);
   }
 
@@ -278,13 +296,14 @@ export class Gate implements CapacityUser {
   private end(ticket: Ticket, now: number): void {
     const { state, assessment } = ticket;
     ticket.state = 'done';
+    if (state === 'new') this.capacity.expect(ticket, false);
     if (state === 'waiting') {
       this.dispatcher.remove(ticket);
       this.stopWaiting(ticket, now);
     }
     if (ticket.probes) this.endProbe(ticket, now);
     if (state !== 'holding' || !assessment) return;
-    this.capacity.free(now - ticket.grantedAt);
+    this.capacity.free(ticket, now);
     this.sendPacer.leave(ticket);
     this.dispatcher.correct(ticket, now);
     if (this.assessor.finished(ticket, assessment, now)) this.dispatcher.reconsider(now);
@@ -305,7 +324,8 @@ export class Gate implements CapacityUser {
 
   private scheduleWakeUp(now: number): void {
     if (this.waiting === 0) return this.wakeUp.cancel();
-    const { opensAt } = this;
+    const soonest = this.opensAt();
+    const opensAt = soonest > now + INSTANT ? soonest : this.opensAt(this.dispatcher.next(now)?.applicant.cost);
     const isPolled = this.dispatcher.hasPassedOver || opensAt <= now + INSTANT;
     const pauseEndsAt = this.availability.nextPauseEnd(now);
     const time = Math.min(

@@ -107,9 +107,18 @@ export class Room {
     return this.running.sum(0, LAST_LANE, 1 << DOUBTFUL);
   }
 
-  /** The slots that work holds which is slow beside an ordinary request. */
+  /** Work from this level on is slow beside an ordinary request. */
+  get slowLevel(): number {
+    return levelOf(this.ordinary) + SLOW_GAP;
+  }
+
+  /** The slots that slow work holds: in all processes, and in this one. */
   get slowRunning(): number {
-    return this.running.sum(0, LAST_LANE, ALL_LEVELS << (levelOf(this.ordinary) + SLOW_GAP));
+    return this.running.sum(0, LAST_LANE, ALL_LEVELS << this.slowLevel);
+  }
+
+  get ownSlowRunning(): number {
+    return this.running.ownSum(ALL_LEVELS << this.slowLevel);
   }
 
   /** As `openLevel`, for one `load` that the work from `firstLane` and `firstLevel` on must leave room for. */

@@ -2,8 +2,8 @@ import type { Route, Scope, Upstream } from '../config/model.js';
 import type { Clock } from '../util/time/clock.js';
 import type { WaitingCount } from './admission.js';
 import { Availability } from './availability.js';
-import type { Coordinator } from './capacity/coordinator.js';
 import { Gate } from './gate.js';
+import type { Coordinator } from './sharing/coordinator.js';
 
 type NewGate = (cap: string | undefined, availability: Availability) => Gate;
 
@@ -57,7 +57,11 @@ export class Service {
       this.gateOfRoute.set(route, gate);
       gate.configure({ ...protect, rate: undefined, concurrency: { min: max_slots, max: max_slots } }, coordinator);
     }
-    for (const [name, gate] of this.routeGates) if (!wanted.has(name) && !gate.isBusy) this.routeGates.delete(name);
+    for (const [name, gate] of this.routeGates) {
+      if (wanted.has(name) || gate.isBusy) continue;
+      gate.stopSharing();
+      this.routeGates.delete(name);
+    }
   }
 
   countUnprotected(change: 1 | -1): void {
@@ -82,7 +86,11 @@ export class Services {
   configure(upstreams: readonly Upstream[], routes: readonly Route[]): void {
     const wanted = new Set(upstreams.map(({ id }) => id));
     const capped = routes.filter(({ max_slots }) => max_slots);
-    for (const [id, service] of this.byId) if (!wanted.has(id) && !service.isBusy) this.byId.delete(id);
+    for (const [id, service] of this.byId) {
+      if (wanted.has(id) || service.isBusy) continue;
+      for (const gate of service.gates) gate.stopSharing();
+      this.byId.delete(id);
+    }
     for (const upstream of upstreams) {
       const { id, protect } = upstream;
       const newGate: NewGate = (cap, availability) =>

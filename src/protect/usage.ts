@@ -41,6 +41,18 @@ export class Usage {
     this.own.forEach((value, cell) => this.set(Math.floor(cell / LEVELS), cell % LEVELS, value));
   }
 
+  get ownHighestLevel(): number {
+    return this.own.reduce((highest, value, cell) => (value > 0 ? Math.max(highest, cell % LEVELS) : highest), 0);
+  }
+
+  /** This process's, over all lanes. @param levels as bits */
+  ownSum(levels: number): number {
+    let sum = 0;
+    for (let lane = 0; lane < LANE_COUNT; lane++)
+      for (let left = levels & this.levels[lane]!; left !== 0; left &= left - 1) sum += this.get(lane, lowestOf(left));
+    return sum;
+  }
+
   /** As bits. */
   levelsIn(firstLane: number, lastLane: number): number {
     let levels = 0;

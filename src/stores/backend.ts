@@ -1,6 +1,6 @@
 import type { KeyArchive } from '../auth/jwks.js';
 import type { Config, Scope } from '../config/model.js';
-import type { Coordinator } from '../protect/capacity/coordinator.js';
+import type { Coordinator } from '../protect/sharing/coordinator.js';
 import type { Store } from '../limits/store.js';
 import type { TableUsage } from './memory/store.js';
 import type { Standby } from './standby.js';

@@ -1,4 +1,5 @@
 // Overloads on the virtual clock: a service with a fixed number of workers, its users, and some trouble.
+import { Fleet } from './fleet.js';
 import { randomFrom } from './random.js';
 import { protecting, Simulation } from './simulation.js';
 
@@ -54,7 +55,7 @@ export class Overload {
   work = [];
 
   /** `time` is a usual page's mean time. The service keeps an unbounded backlog, and never cancels. */
-  constructor({ slots, time, seed = 1, site = SITES['by a parameter'], protect, more }) {
+  constructor({ slots, time, seed = 1, site = SITES['by a parameter'], protect, more, fleet }) {
     Object.assign(this, { slots, time, site, random: randomFrom(seed), capacity: (slots * 1000) / time });
     const backlog = [];
     let busy = 0;
@@ -67,7 +68,8 @@ export class Overload {
       }
     };
     const settings = protecting({ concurrency: slots, max_wait: `${Math.max(2000, 20 * time)}ms`, ...protect }, more);
-    this.simulation = new Simulation(settings, (request, reply) => (backlog.push({ request, reply }), startWork()));
+    const service = (request, reply) => (backlog.push({ request, reply }), startWork());
+    this.simulation = fleet ? new Fleet(settings, service, fleet) : new Simulation(settings, service);
   }
 
   get now() {
@@ -138,12 +140,13 @@ export function play(
   { calm = Math.max(3000, 30 * settings.time), length = 200 * settings.time } = {},
 ) {
   const overload = new Overload(settings);
+  const [from, to] = [overload.now + calm, overload.now + calm + length];
   overload.users(calm + length, settings.address);
   overload.simulation.advance(calm);
   trouble?.(overload, length);
   overload.simulation.advance(length + 40 * settings.time + 2000);
   const { mostInService } = overload.simulation;
-  return { ...overload.fared(calm, calm + length), busy: overload.busy(calm, calm + length), mostInService, overload };
+  return { ...overload.fared(from, to), busy: overload.busy(from, to), mostInService, overload };
 }
 
 /**

@@ -1,4 +1,5 @@
 import type { Protection } from '../../config/schema/upstreams.js';
+import type { Ticket } from '../queue/ticket.js';
 import { Pacer } from './pacer.js';
 import type { Slots } from './slots.js';
 
@@ -13,8 +14,17 @@ export class Capacity {
     this.pacer.configure(settings, now);
   }
 
-  /** When the next request may go; Infinity while that depends on something other than time. */
-  get opensAt(): number {
+  /** How many processes share it. */
+  get processes(): number {
+    return 1;
+  }
+
+  get isFull(): boolean {
+    return this.slots.inUse >= this.slots.limit;
+  }
+
+  /** When a request of this cost may go; Infinity while that depends on something other than time. */
+  opensAt(_cost: number): number {
     return this.slots.inUse < this.slots.limit ? this.pacer.readyAt : Infinity;
   }
 
@@ -38,13 +48,19 @@ export class Capacity {
     return 0;
   }
 
+  /** A request has come, and has been assessed. */
+  asked(_ticket: Ticket, _now: number): void {}
+
+  /** A request is likely to come at any moment, or no longer is. */
+  expect(_ticket: Ticket, _isExpected: boolean): void {}
+
   /** Takes a slot and a turn. Returns how many requests are then in progress at the upstream. */
-  take(cost: number, _yields: boolean, now: number, slack: number): number {
-    this.pacer.spend(cost, now, slack);
+  take({ applicant }: Ticket, now: number, slack: number): number {
+    this.pacer.spend(applicant.cost, now, slack);
     return ++this.slots.inUse;
   }
 
-  free(_heldFor: number): void {
+  free(_ticket: Ticket, _now: number): void {
     this.slots.inUse--;
   }
 
@@ -55,8 +71,8 @@ export class Capacity {
   }
 
   /** Slots have been freed, or the queue has changed. */
-  update(): void {}
+  update(_now: number): void {}
 
-  /** Called when a reload replaces this capacity with another. */
+  /** Called when a reload replaces or removes it. */
   close(): void {}
 }

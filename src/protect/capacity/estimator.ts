@@ -50,6 +50,8 @@ export class Estimator {
   }
 
   adopt(limit: number): void {
+    if (this.bounded(limit) === this.limit) return;
+    this.isOpening = limit >= FIRST_STEP * this.limit - 1;
     this.limit = this.bounded(limit);
     this.previous = undefined;
     this.reading = new Reading(this.reading.since);

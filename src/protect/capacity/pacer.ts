@@ -1,5 +1,4 @@
 import type { Protection } from '../../config/schema/upstreams.js';
-import { repaced } from './coordinator.js';
 
 /**
  * How much lateness may be made up for. Timers fire a millisecond or so late, and without this a fast pace would
@@ -12,6 +11,21 @@ export function intervalOf(rate: Protection['rate']): number {
   return rate ? rate.period / rate.count : 0;
 }
 
+export interface Pace {
+  interval: number;
+  burst: number;
+}
+
+/**
+ * Converts `paidAt` to a new pace. Turns spent from the old burst stay spent, up to the size of the new burst; turns
+ * spent beyond the old burst all carry over.
+ */
+export function repaced(paidAt: number, from: Pace, to: Pace, now: number): number {
+  if (paidAt <= now || (from.interval === to.interval && from.burst === to.burst)) return paidAt;
+  const owed = from.interval > 0 ? (paidAt - now) / from.interval : 0;
+  return now + (Math.min(owed, from.burst, to.burst) + Math.max(0, owed - from.burst)) * to.interval;
+}
+
 /** Spaces sends so that any span T holds at most `burst` + rate × (T + SLACK) of them. With no rate, it never waits. */
 export class Pacer {
   interval = 0;
@@ -20,10 +34,18 @@ export class Pacer {
   private paidAt = -Infinity;
 
   configure({ rate, burst = 1 }: Pick<Protection, 'rate' | 'burst'>, now: number): void {
-    const interval = intervalOf(rate);
-    this.paidAt = repaced(this.paidAt, this, { interval, burst }, now);
-    this.interval = interval;
-    this.burst = burst;
+    this.adopt({ interval: intervalOf(rate), burst }, now);
+  }
+
+  adopt(pace: Pace, now: number): void {
+    this.paidAt = repaced(this.paidAt, this, pace, now);
+    this.interval = pace.interval;
+    this.burst = pace.burst;
+  }
+
+  /** Counts every turn before `time` as spent. */
+  holdUntil(time: number): void {
+    this.paidAt = Math.max(this.paidAt, time);
   }
 
   /** When the next send may go. */

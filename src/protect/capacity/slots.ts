@@ -5,14 +5,23 @@ import { levelOf, SLOW_GAP } from '../queue/levels.js';
 import type { Ticket } from '../queue/ticket.js';
 import type { Room } from '../room.js';
 import { Estimator } from './estimator.js';
+import type { Sample } from './reading.js';
 import { SlowAllowance } from './slow-allowance.js';
 
 /** A kind that has failed this many times in a row, while others succeed, is broken rather than overloaded. */
 const BROKEN_AFTER = 3;
 
+/** Whether requests are being held back. */
+interface Pressure {
+  readonly waiting: number;
+  readonly capacity: { readonly isFull: boolean };
+}
+
 /** An upstream's slots: how many there are, and how many are in use. */
 export class Slots {
   inUse = 0;
+  /** Set while another process does the estimating, and is given the samples. */
+  passOn: ((sample: Sample) => void) | undefined;
   private fixed = Infinity;
   private estimator: Estimator | undefined;
   private readonly allowance = new SlowAllowance();
@@ -48,8 +57,14 @@ export class Slots {
     else this.estimator = new Estimator(bounds.min, bounds.max);
   }
 
+  learn(sample: Sample, now: number): void {
+    if (this.passOn) this.passOn(sample);
+    else this.estimator?.observe(sample, now);
+  }
+
   /** @param status undefined if no reply came */
-  observe(ticket: Ticket, kind: Kind, status: number | undefined, waiting: number, room: Room, now: number): void {
+  observe(ticket: Ticket, kind: Kind, status: number | undefined, gate: Pressure, room: Room, now: number): void {
+    const { waiting, capacity } = gate;
     const { estimator, allowance, lastSuccess } = this;
     const { grantedAt, load, isTransfer } = ticket;
     if (!estimator || isTransfer) return;
@@ -67,7 +82,7 @@ export class Slots {
     else if (!failed && waiting > 0) allowance.slowAnswered(slowRunning, now);
     // Slow work that has proved harmless is limited by the room that it must leave, so that counts as the limit.
     const isRoomShort = isSlow && slowRunning < allowance.slots - 1;
-    const isHeldBack = load >= estimator.limit || (waiting > 0 && (isRoomShort || this.inUse >= estimator.limit));
-    estimator.observe({ grantedAt, latency, load, failed, isHeldBack }, now);
+    const isHeldBack = load >= estimator.limit || (waiting > 0 && (isRoomShort || capacity.isFull));
+    this.learn({ grantedAt, latency, load, failed, isHeldBack }, now);
   }
 }

@@ -26,6 +26,8 @@ export interface Assessment {
   isOnClient: boolean;
   wasTrusted: boolean;
   isOverdue: boolean;
+  /** Whether it counts among Running's `stuck`. */
+  isStuck: boolean;
   /** Kept by Running. */
   place: number;
 }

@@ -83,6 +83,7 @@ export class Assessor {
       isOnClient: false,
       wasTrusted: false,
       isOverdue: false,
+      isStuck: false,
       place: -1,
     });
     this.expect(ticket, assessment);
@@ -95,6 +96,17 @@ export class Assessor {
     this.clients.asked(client.hash, now);
     this.kinds.asked(kind, now);
     return assessment;
+  }
+
+  kindOf(words: readonly number[], isOfRegulars: boolean): Kind {
+    return (isOfRegulars ? this.regularKinds : this.otherKinds).find(words);
+  }
+
+  /** The level that a ticket is likely to get, from its kind alone. */
+  foresee({ applicant }: Ticket): number {
+    if (!this.figures.leavesRoom) return 0;
+    const expected = this.regularKinds.peek(applicant.words)?.expected;
+    return expected === undefined ? DOUBTFUL : levelOf(expected);
   }
 
   /** Brings the expected time and the charge up to date. The ticket must not be in the queue. */

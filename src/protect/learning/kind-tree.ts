@@ -86,6 +86,11 @@ export class KindTree {
     return kind;
   }
 
+  /** The proven kind that is most like `words`, in either tree. It learns nothing of them. */
+  peek(words: readonly number[]): Kind | undefined {
+    return nearest(this.root, words, 0) ?? nearest(this.fallback.root, words, 0);
+  }
+
   /** The proven kind that `words` would be of, if none of them had earned `kind` a branch of its own. */
   broaderThan(kind: Kind, words: readonly number[]): Kind | undefined {
     return nearest(this.root, words, 0, kind);

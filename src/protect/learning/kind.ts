@@ -61,6 +61,13 @@ export class Kind extends Progress {
     super.answered(leastWindow, now);
   }
 
+  /** Another process has proved that it takes about this long. */
+  adopt(duration: number, now: number): void {
+    this.learn(duration);
+    this.answered(KIND_WINDOW, now);
+    this.answers = ANSWERS_TO_PROVE;
+  }
+
   /** One outlier moves the estimate little. A run of them means that the kind has changed, and replaces it. */
   learn(duration: number): void {
     const { time } = this;

@@ -1,5 +1,5 @@
 import { Bag } from '../../util/collections/bag.js';
-import { DOUBTFUL, levelOf, SLOW_GAP } from '../queue/levels.js';
+import { DOUBTFUL, levelOf } from '../queue/levels.js';
 import type { Ticket } from '../queue/ticket.js';
 import type { Room } from '../room.js';
 import type { Assessment } from './assessment.js';
@@ -11,6 +11,8 @@ import type { Progress } from './progress.js';
 export class Running {
   /** When the oldest request was sent that was trusted to be quick and is now overdue. */
   troubledSince = -Infinity;
+  /** How many are known not to end soon, unlike those that are only in doubt. */
+  stuck = 0;
   private readonly bag = new Bag<Ticket>();
 
   constructor(private readonly room: Room) {}
@@ -19,10 +21,17 @@ export class Running {
     return this.bag.items.filter((ticket) => ticket !== undefined);
   }
 
+  /** About the longest that a request may take, of those that run and those that have lately come. */
+  get longest(): number {
+    const isUnknown = ({ assessment, isTransfer }: Ticket): boolean =>
+      isTransfer || assessment!.isOverdue || assessment!.kind.expected === undefined;
+    return this.tickets.some(isUnknown) ? Infinity : 2 ** this.room.load.ownHighestLevel;
+  }
+
   start(ticket: Ticket, assessment: Assessment): void {
     const { client, kind, expected, isOnTrial } = assessment;
     // A request that is known or suspected to be slow says nothing of its client by going unanswered.
-    assessment.isOnClient = !kind.isInDoubt && !isOnTrial && levelOf(expected) < levelOf(this.room.ordinary) + SLOW_GAP;
+    assessment.isOnClient = !kind.isInDoubt && !isOnTrial && levelOf(expected) < this.room.slowLevel;
     assessment.isUntried = kind.answeredAt === -Infinity;
     if (assessment.isOnClient) client.unanswered++;
     if (assessment.isUntried) client.untried++;
@@ -32,6 +41,7 @@ export class Running {
     if (isOnTrial) ticket.level = DOUBTFUL;
     assessment.wasTrusted = ticket.level < DOUBTFUL;
     assessment.place = this.bag.add(ticket);
+    if (ticket.isTransfer || levelOf(expected) >= this.room.slowLevel) this.markStuck(assessment);
     this.room.count(ticket.applicant.lane, ticket.level, 1);
   }
 
@@ -46,6 +56,7 @@ export class Running {
   finish(ticket: Ticket, assessment: Assessment, now: number): boolean {
     const { client, kind } = assessment;
     this.bag.remove(assessment.place);
+    if (assessment.isStuck) this.stuck--;
     this.room.count(ticket.applicant.lane, ticket.level, -1);
     if (assessment.isUntried) client.untried--;
     client.running--;
@@ -85,6 +96,11 @@ export class Running {
     this.troubledSince = oldest < Infinity ? oldest : -Infinity;
   }
 
+  private markStuck(assessment: Assessment): void {
+    if (!assessment.isStuck) this.stuck++;
+    assessment.isStuck = true;
+  }
+
   private learn({ grantedAt }: Ticket, { client, kind }: Assessment, now: number): boolean {
     const duration = now - grantedAt;
     const isLate = kind.isLate(duration);
@@ -104,6 +120,7 @@ export class Running {
     const { kinds, kind } = assessment;
     const exact = kinds.find(ticket.applicant.words, true);
     assessment.isOverdue = true;
+    this.markStuck(assessment);
     assessment.kind = exact;
     this.markDoubtful(ticket);
     if (exact === kind) return;

@@ -31,17 +31,27 @@ export interface Scale {
   charge: number;
 }
 
+/** The other processes, as far as standing goes. */
+export interface Fleet {
+  readonly processes: number;
+  /** A client has become a regular here, or has ceased to be one. */
+  changed(key: string, isRegular: boolean): void;
+  /** The part of a client's requests that come to this process. */
+  partOf(key: string): number;
+}
+
 /**
  * Decides whom a request shares the upstream with. Light clients of one standing stand in one line, so none does worse
  * than first come, first served. Heavy clients and crowds share fairly by time.
  */
 export class Standings {
-  /** Called for each client that becomes a regular here. */
-  onRegular: ((key: string) => void) | undefined;
+  /** Set while other processes share the upstream. */
+  fleet: Fleet | undefined;
   readonly clients = new Clients();
   private readonly networks = new Networks();
-  /** For each share, until when it counts as overloaded. */
+  /** For each share, until when it counts as overloaded: by this process's queue, and by another's. */
   private readonly pressedUntil = new Map<Group, number>();
+  private readonly elsewhereUntil = new Map<Group, number>();
   private anyPressedUntil = -Infinity;
   /** When regulars will have paid for what they have asked, at half of the upstream. */
   private regularsDueAt = 0;
@@ -93,8 +103,9 @@ export class Standings {
 
   /** Whoever is answered while its share is not overloaded becomes a regular. */
   answered({ groups }: Ticket, { client }: Assessment, now: number): void {
+    const share = groups[0]!;
     if (client.isRegular) client.regularAnswers++;
-    else if (now >= (this.pressedUntil.get(groups[0]!) ?? 0)) this.promote(client, now);
+    else if (now >= Math.max(this.pressedUntil.get(share) ?? 0, this.elsewhereUntil.get(share) ?? 0)) this.promote(client, now);
   }
 
   /** A ticket has been refused, or has joined a long line. */
@@ -105,13 +116,30 @@ export class Standings {
   /** A client whose flood began with its first requests was not known before the overload: it is the overload. */
   unserved({ maxWait }: Ticket, { client }: Assessment, now: number): void {
     if (!client.isRegular || this.isLight(client, now)) return;
-    if (now - client.regularSince < Math.min(maxWait, FORGIVEN_IN) + SECOND) client.regularSince = Infinity;
+    if (now - client.regularSince >= Math.min(maxWait, FORGIVEN_IN) + SECOND) return;
+    client.regularSince = Infinity;
+    this.fleet?.changed(client.key, false);
   }
 
-  /** Another process has made this client a regular. */
-  adopt(key: string, now: number): void {
+  /** For each of ALL_SHARES, how much longer this process's own queue makes it count as overloaded. */
+  pressedFor(now: number): number[] {
+    return ALL_SHARES.map((share) => Math.ceil(Math.max(0, (this.pressedUntil.get(share) ?? 0) - now)));
+  }
+
+  pressedElsewhere(share: number, until: number): void {
+    this.elsewhereUntil.set(ALL_SHARES[share]!, until);
+    this.anyPressedUntil = Math.max(this.anyPressedUntil, until);
+  }
+
+  /** Another process has made this client a regular, or has taken that back. */
+  adopt(key: string, isRegular: boolean, now: number): void {
     const client = this.clients.get(key, now);
-    client.regularSince = Math.min(client.regularSince, now);
+    client.regularSince = isRegular ? Math.min(client.regularSince, now) : Infinity;
+  }
+
+  askedElsewhere(key: string, requests: number, now: number): void {
+    const client = this.clients.get(key, now);
+    this.count(client, this.scale.charge, now, requests);
   }
 
   isLight({ lightDueAt }: Client, now: number): boolean {
@@ -124,20 +152,22 @@ export class Standings {
     const isLight = this.isLight(client, now);
     const isUpstart = !isLight && client.isRegular && now - client.regularSince < SECOND;
     const { light, heavy } = SHARES[isUpstart ? 'stranger' : standing];
-    if (crowd === undefined) return isLight ? light : [heavy, { key, weight: 1 }];
-    return [heavy, { key: `crowd ${crowd}`, weight: CROWD_WEIGHT }, isLight ? LIGHT_IN_CROWD : { key, weight: 1 }];
+    if (crowd === undefined) return isLight ? light : [heavy, { key, weight: this.fleet?.partOf(key) ?? 1 }];
+    // A crowd has so many addresses that it reaches every process.
+    const weight = CROWD_WEIGHT / (this.fleet?.processes ?? 1);
+    return [heavy, { key: `crowd ${crowd}`, weight }, isLight ? LIGHT_IN_CROWD : { key, weight: 1 }];
   }
 
   private get lightInterval(): number {
     return Math.max(LIGHT.interval, this.scale.charge / LIGHT.share);
   }
 
-  private count(client: Client, charge: number, now: number): void {
+  private count(client: Client, charge: number, now: number, times = 1): void {
     const { lightInterval } = this;
     const light = (charge / this.scale.charge) * lightInterval;
-    client.lightDueAt = afterAsking(client.lightDueAt, light, LIGHT.burst * lightInterval, now);
+    client.lightDueAt = afterAsking(client.lightDueAt, light, LIGHT.burst * lightInterval, now, times);
     const flood = Math.min(charge, FLOOD.step) / FLOOD.share;
-    client.floodDueAt = afterAsking(client.floodDueAt, flood, FLOOD.burst / FLOOD.share, now);
+    client.floodDueAt = afterAsking(client.floodDueAt, flood, FLOOD.burst / FLOOD.share, now, times);
   }
 
   private considerAcquaintance(assessment: Assessment, now: number): void {
@@ -157,6 +187,6 @@ export class Standings {
 
   private promote(client: Client, now: number): void {
     client.regularSince = now;
-    this.onRegular?.(client.key);
+    this.fleet?.changed(client.key, true);
   }
 }

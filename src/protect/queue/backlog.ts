@@ -6,11 +6,13 @@ export class Backlog {
   size = 0;
   /** The sum of the tickets' charges. */
   charge = 0;
+  cost = 0;
   private readonly sizes = new Array<number>(SET_ASIDE + 1).fill(0);
   private readonly charges = new Array<number>(SET_ASIDE + 1).fill(0);
 
-  count({ level, charge }: Ticket, sign: 1 | -1): void {
+  count({ level, charge, applicant }: Ticket, sign: 1 | -1): void {
     this.size += sign;
+    this.cost += sign * applicant.cost;
     this.sizes[level]! += sign;
     // Starting again from zero keeps rounding errors from adding up.
     this.charge = this.size > 0 ? this.charge + sign * charge : 0;

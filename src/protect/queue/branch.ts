@@ -57,6 +57,7 @@ export class Branch {
       const startTag = Math.max(this.idleTags.get(key, now) ?? 0, this.virtualTime);
       this.children.set(key, (child = { node, weight, startTag, turn: ++this.turns }));
     }
+    child.weight = weight;
     child.node.add(ticket, now);
     this.backlog.count(ticket, 1);
     this.rank(key, child);

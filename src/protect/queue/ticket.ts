@@ -63,6 +63,8 @@ export class Ticket {
   isAnswered = false;
   /** Requests in progress at the upstream when this one was granted, itself included. */
   load = 0;
+  /** Whether it holds one of its process's places for work that leaves room. */
+  hasPlace = false;
   expiry: Timer | undefined;
 
   /** These are set when it is assessed. */

@@ -48,7 +48,7 @@ export class WorkerProcess {
   constructor(primary: PrimaryStore, stdout: LogSink | undefined, stderr: LogSink) {
     const { worker } = this;
     this.owner = `worker-${worker.id}`;
-    const session = new WorkerSession(primary, this.owner, (...news) => this.channel.tell('wake', ...news));
+    const session = new WorkerSession(primary, this.owner, (...news) => this.channel.tell('publish', ...news));
     this.channel = new Channel<WorkerApi>((messages) => worker.send(messages, () => {}), session);
     relayLines(worker.process.stdout, stdout);
     relayLines(worker.process.stderr, stderr);

@@ -4,6 +4,7 @@ import { systemClock } from '../../util/time/clock.js';
 import type { Config } from '../../config/model.js';
 import type { Inquiry } from '../../engine/balances.js';
 import { openBackend } from '../../stores/open.js';
+import type { Bulletin } from '../../protect/sharing/coordinator.js';
 import { PrimaryBackend } from '../../stores/primary/backend.js';
 import type { SessionApi } from '../../stores/primary/worker-session.js';
 import { createEventLog } from '../../telemetry/event-log.js';
@@ -28,7 +29,7 @@ const api = {
   snapshot: async () => (await gateway).snapshot(),
   inquire: async (inquiries: Inquiry[], reset: boolean) => (await gateway).inquire(inquiries, reset),
   drain: async (timeout: number) => (await gateway).drain(timeout),
-  wake: (upstream: string, news?: string) => primary.wake(upstream, news),
+  publish: (upstream: string, bulletin: Bulletin) => primary.listeners.tell(upstream, bulletin),
 };
 
 export type WorkerApi = typeof api;

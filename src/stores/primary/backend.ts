@@ -2,7 +2,7 @@ import type { Channel } from '../../util/channel.js';
 import type { Clock } from '../../util/time/clock.js';
 import type { KeyArchive } from '../../auth/jwks.js';
 import type { Rule } from '../../config/rules.js';
-import type { PermitGrant, PermitRequest, Coordinator } from '../../protect/capacity/coordinator.js';
+import { Listeners, type Bulletin, type Call, type Coordinator, type Listener } from '../../protect/sharing/coordinator.js';
 import { accountOf, type Charge } from '../../limits/charge.js';
 import type { BackendState, InstanceBackend } from '../backend.js';
 import { LeasingStore } from '../leases.js';
@@ -14,6 +14,10 @@ import type { SessionApi } from './worker-session.js';
 /** A worker's counters and capacity, kept in the primary. It is always up, since workers exit with the primary. */
 export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
   readonly isUp = true;
+  readonly isListening = true;
+  /** A call to the primary costs little. */
+  readonly requestsPerCall = 1;
+  readonly listeners = new Listeners();
   readonly store: LeasingStore;
   readonly keyArchive: KeyArchive = {
     keep: (keys) => this.channel.tell('keepKeys', keys),
@@ -28,7 +32,6 @@ export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
     settle: (debts) => this.channel.tell('settle', debts),
     reset: (reset) => this.channel.tell('reset', reset),
   };
-  private readonly listeners = new Map<string, (news?: string) => void>();
   private readonly numberOfRule = new WeakMap<Rule, number>();
   /** Kept apart, because a stand-in may share its Rule object with the limit that it stands in for. */
   private readonly numberOfStandInRule = new WeakMap<Rule, number>();
@@ -62,20 +65,12 @@ export class PrimaryBackend implements InstanceBackend, Remote, Coordinator {
     readRow(await this.channel.ask('inspect', this.rowOf(charge), reset), charge);
   }
 
-  allot(upstream: string, request: PermitRequest): Promise<PermitGrant> {
-    return this.channel.ask('allot', upstream, request);
+  call(upstream: string, call: Call): Promise<Bulletin> {
+    return this.channel.ask('allot', upstream, call);
   }
 
-  announce(upstream: string, news: string): void {
-    this.channel.tell('announce', upstream, news);
-  }
-
-  watch(upstream: string, listener: (news?: string) => void): void {
-    this.listeners.set(upstream, listener);
-  }
-
-  wake(upstream: string, news: string | undefined): void {
-    this.listeners.get(upstream)?.(news);
+  watch(upstream: string, listener: Listener): () => void {
+    return this.listeners.add(upstream, listener);
   }
 
   coordinatorFor(): Coordinator {

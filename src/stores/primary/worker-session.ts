@@ -1,11 +1,6 @@
 import type { Clock } from '../../util/time/clock.js';
-import {
-  allot,
-  freshLedger,
-  type PermitGrant,
-  type PermitRequest,
-  type Ledger,
-} from '../../protect/capacity/coordinator.js';
+import { leaving, type Bulletin, type Call } from '../../protect/sharing/coordinator.js';
+import { allot, freshLedger, type Ledger } from '../../protect/sharing/ledger.js';
 import { LocalKeyArchive, type FetchedKeys } from '../../auth/jwks.js';
 import type { Charge } from '../../limits/charge.js';
 import type { Debt } from '../debts.js';
@@ -31,13 +26,15 @@ export class PrimaryStore {
 export class WorkerSession {
   private readonly terms: Terms[] = [];
   private readonly inProgress = new Map<number, Charge>();
+  /** Its last call for each upstream that it shares. */
+  private readonly calls = new Map<string, Call>();
   private numbered = 0;
 
-  /** @param wake tells the worker to ask again, or passes on another's news */
+  /** @param publish passes on the bulletin of another worker's call */
   constructor(
     private readonly primary: PrimaryStore,
     private readonly owner: string,
-    private readonly wake: (upstream: string, news?: string) => void,
+    private readonly publish: (upstream: string, bulletin: Bulletin) => void,
   ) {
     primary.sessions.set(owner, this);
   }
@@ -106,23 +103,22 @@ export class WorkerSession {
     this.primary.standby.reset(reset);
   }
 
-  allot(upstream: string, request: PermitRequest): PermitGrant {
+  allot(upstream: string, call: Call): Bulletin {
     const { ledgers, sessions, clock } = this.primary;
-    if (!ledgers.has(upstream)) ledgers.set(upstream, freshLedger());
-    const grant = allot(ledgers.get(upstream)!, request, clock.now());
-    for (const owner of grant.wake) sessions.get(owner)?.wake(upstream);
-    return grant;
-  }
-
-  announce(upstream: string, news: string): void {
-    for (const session of this.primary.sessions.values()) if (session !== this) session.wake(upstream, news);
+    const ledger = ledgers.get(upstream) ?? freshLedger();
+    const [answer, bulletin] = allot(ledger, call, clock.now());
+    ledgers.set(upstream, ledger);
+    if (call.manner === 'leaving') this.calls.delete(upstream);
+    else this.calls.set(upstream, call);
+    for (const session of sessions.values()) if (bulletin && session !== this) session.publish(upstream, bulletin);
+    return answer;
   }
 
   close(): void {
-    const { store, ledgers, sessions } = this.primary;
+    const { store, sessions } = this.primary;
     sessions.delete(this.owner);
     for (const charge of this.inProgress.values()) store.giveBack(charge);
-    for (const ledger of ledgers.values()) ledger.members = ledger.members.filter(({ owner }) => owner !== this.owner);
+    for (const [upstream, call] of this.calls) this.allot(upstream, leaving(call));
   }
 
   private read(row: Row): Charge {

@@ -1,7 +1,7 @@
 import type { Clock } from '../../util/time/clock.js';
 import type { Log } from '../../util/log.js';
 import type { Config, RedisConfig, Scope } from '../../config/model.js';
-import type { Coordinator } from '../../protect/capacity/coordinator.js';
+import type { Coordinator } from '../../protect/sharing/coordinator.js';
 import type { Store } from '../../limits/store.js';
 import type { StateBackend, BackendState, InstanceBackend } from '../backend.js';
 import { FallbackStore } from '../fallback.js';

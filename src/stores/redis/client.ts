@@ -8,7 +8,7 @@ type Script<Result> = (keyCount: number, ...args: (string | number | Buffer)[]) 
 /** A connection with Weir's scripts as commands. */
 export type Client = (Redis | Cluster) & {
   chargesBuffer: Script<Buffer>;
-  allot: Script<unknown[]>;
+  allot: Script<string>;
   debts: Script<0>;
   heartbeat: Script<[processes: number, now: string, resets: string[]]>;
 };
@@ -38,9 +38,13 @@ export function mastersOf(client: Redis | Cluster): Redis[] {
   return client instanceof Cluster ? client.nodes('master') : [client];
 }
 
+export function databaseOf(client: Redis | Cluster): number {
+  return client instanceof Cluster ? 0 : (client.options.db ?? 0);
+}
+
 /** When its own SELECT fails, ioredis goes on in database 0. So nothing is written before this has succeeded. */
 export async function confirmDatabase(client: Redis | Cluster): Promise<void> {
-  if (client instanceof Redis && client.options.db) await client.select(client.options.db);
+  if (databaseOf(client) > 0) await client.select(databaseOf(client));
 }
 
 /** Whatever could send a command a second time is turned off, since that would charge twice. */

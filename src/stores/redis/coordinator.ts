@@ -1,19 +1,11 @@
-import type { Cluster, Redis } from 'ioredis';
 import type { Clock } from '../../util/time/clock.js';
-import { messageOf } from '../../util/errors.js';
 import type { Log } from '../../util/log.js';
 import { SECOND } from '../../util/units.js';
 import { showable } from '../../keys/syntax.js';
-import type { PermitGrant, PermitRequest, Coordinator } from '../../protect/capacity/coordinator.js';
-import { connect } from './client.js';
+import { leaving, Listeners, type Bulletin, type Call, type Coordinator, type Listener } from '../../protect/sharing/coordinator.js';
 import { isCallError } from './errors.js';
 import type { Link } from './link.js';
-
-type PeerRow = [owner: string, held: number, wants: number, report: string, age: string];
-type Answer = [string, string[], string, number, string, number, PeerRow[], number, [string, string][], string[]];
-
-/** Every process listens to this channel too, for what others announce. No owner has this name. */
-const EVERYONE = 'all';
+import { Subscriber } from './subscriber.js';
 
 /** After Redis has refused the script, each process keeps to its own share for this long. */
 const RETRY_AFTER = 2 * SECOND;
@@ -21,114 +13,73 @@ const RETRY_AFTER = 2 * SECOND;
 /** Keeps each upstream's ledger in Redis. */
 export class RedisCoordinator implements Coordinator {
   readonly owner: string;
-  private readonly listeners = new Map<string, (news?: string) => void>();
-  private readonly requests = new Map<string, PermitRequest>();
-  private subscriber: Redis | Cluster | undefined;
-  private isRefused = false;
-  private hasWarned = false;
+  readonly requestsPerCall = 20;
+  private readonly listeners = new Listeners();
+  private readonly subscriber: Subscriber;
+  /** The last call for each upstream that this process shares. */
+  private readonly calls = new Map<string, Call>();
+  private state: 'open' | 'refused' | 'closed' = 'open';
 
   constructor(
     private readonly link: Link,
     private readonly clock: Clock,
-    private readonly log: Log,
+    log: Log,
   ) {
     this.owner = link.owner;
-    link.on('change', () => {
-      // Whatever broke the link may have left this connection on a server that is no longer the one in use.
-      if (link.isUp && this.subscriber) this.subscribe();
-      this.notifyAll();
+    this.subscriber = new Subscriber(link, clock, log, (message) => {
+      const [upstream, bulletin] = JSON.parse(message) as [string, Bulletin];
+      if (bulletin.caller !== this.owner) this.listeners.tell(upstream, bulletin);
     });
+    link.on('change', () => this.listeners.wakeAll());
   }
 
   get isUp(): boolean {
-    return this.link.isUp && !this.isRefused;
+    return this.link.isUp && this.state === 'open';
+  }
+
+  get isListening(): boolean {
+    return this.subscriber.isListening;
   }
 
   get processes(): number {
     return this.link.processes;
   }
 
-  async allot(upstream: string, request: PermitRequest): Promise<PermitGrant> {
+  async call(upstream: string, call: Call): Promise<Bulletin> {
     const { client, keyPrefix } = this.link;
-    this.requests.set(upstream, request);
+    const { channel } = this.subscriber;
     const key = `${keyPrefix}protect:{${showable(upstream)}}`;
+    if (call.manner === 'leaving') this.calls.delete(upstream);
+    else this.calls.set(upstream, call);
+    if (call.manner === 'open') this.subscriber.expectMessage();
     const answer = await this.link
-      .call((deadline) => client.allot(1, key, deadline, JSON.stringify(request), `${keyPrefix}wake:`, upstream))
+      .call((deadline) => client.allot(1, key, deadline, JSON.stringify(call), channel, upstream))
       .catch((error: Error) => {
         if (isCallError(error)) this.standDown();
         throw error;
       });
-    const [now, turns, askAgainAt, slots, leader, given, peers, clients, pauses, wake] = answer as Answer;
-    return {
-      now: Number(now),
-      turns: turns.map(Number),
-      askAgainAt: Number(askAgainAt),
-      slots,
-      leads: leader === request.owner,
-      given,
-      peers: peers.map(([owner, held, wants, report, age]) => ({ owner, held, wants, report, age: Number(age) })),
-      clients,
-      pauses: pauses.map(([target, until]) => [target, Number(until)]),
-      wake,
-    };
+    return JSON.parse(answer) as Bulletin;
   }
 
-  announce(upstream: string, news: string): void {
-    const { client, keyPrefix, isUp } = this.link;
-    if (isUp)
-      client.publish(`${keyPrefix}wake:${EVERYONE}`, JSON.stringify([this.owner, upstream, news])).catch(() => {});
-  }
-
-  watch(upstream: string, listener: (news?: string) => void): void {
-    this.listeners.set(upstream, listener);
-    if (!this.subscriber) this.subscribe();
+  watch(upstream: string, listener: Listener): () => void {
+    this.subscriber.open();
+    return this.listeners.add(upstream, listener);
   }
 
   /** Frees the slots that this process still holds, rather than leaving them to lapse. */
   async close(): Promise<void> {
-    this.subscriber?.disconnect();
-    this.subscriber = undefined;
-    const nothing = { held: 0, takes: 0, report: '', wakes: true, wants: 0, extraTurns: 0, pauses: [] };
-    await Promise.allSettled(
-      Array.from(this.requests, ([upstream, request]) => this.allot(upstream, { ...request, ...nothing })),
-    );
-  }
-
-  private notifyAll(): void {
-    for (const listener of this.listeners.values()) listener();
+    this.state = 'closed';
+    this.subscriber.close();
+    await Promise.allSettled([...this.calls].map(([upstream, call]) => this.call(upstream, leaving(call))));
   }
 
   private standDown(): void {
-    if (this.isRefused) return;
-    this.isRefused = true;
-    this.notifyAll();
-    this.clock.idly(RETRY_AFTER, () => {
-      this.isRefused = false;
-      this.notifyAll();
-    });
-  }
-
-  private cannotSubscribe(error: unknown): void {
-    if (this.hasWarned || !isCallError(error)) return;
-    this.hasWarned = true;
-    this.log.warn(
-      {},
-      `Redis refuses the wake-up channels (${messageOf(error)}), so a freed slot can idle for 500 ms. ` +
-        `Add &${this.link.keyPrefix}wake:* to the user's ACL.`,
-    );
-  }
-
-  /** A wake-up only saves time: those who wait also ask again by themselves. */
-  private subscribe(): void {
-    this.subscriber?.disconnect();
-    const subscriber = (this.subscriber = connect(this.link.config));
-    subscriber.on('error', () => {});
-    const channels = [this.owner, EVERYONE].map((name) => `${this.link.keyPrefix}wake:${name}`);
-    subscriber.on('ready', () => void subscriber.subscribe(...channels).catch((error) => this.cannotSubscribe(error)));
-    subscriber.on('message', (channel: string, message: string) => {
-      if (channel === channels[0]) return this.listeners.get(message)?.();
-      const [owner, upstream, news] = JSON.parse(message) as [string, string, string];
-      if (owner !== this.owner) this.listeners.get(upstream)?.(news);
-    });
+    const move = (from: typeof this.state, to: typeof this.state): boolean => {
+      if (this.state !== from) return false;
+      this.state = to;
+      this.listeners.wakeAll();
+      return true;
+    };
+    if (move('open', 'refused')) this.clock.idly(RETRY_AFTER, () => move('refused', 'open'));
   }
 }

@@ -1,112 +1,167 @@
--- The Lua twin of src/protect/capacity/coordinator.ts, which explains the arithmetic.
--- KEYS[1] holds the ledger, and ARGV[2] is the PermitRequest as JSON.
--- Gateways of release 0.1 may share the ledger. They have no report, and their own script deals out their turns.
--- An owner with permits to collect is sent ARGV[4] on the channel ARGV[3] .. owner.
-local HOLD_FOR, FRESH_FOR, HORIZON, LEAD_FOR = 8000, 500, 20, 3000
+-- The Lua twin of src/protect/sharing/ledger.ts, which explains the arithmetic.
+-- KEYS[1] holds the ledger, and ARGV[2] is the Call as JSON. Returns the Bulletin as JSON, and publishes the others'
+-- on the channel ARGV[3], after the upstream's name, ARGV[4].
+-- Gateways of release 0.1 may share the ledger. They have no report, and their own script serves them.
+local SHARE_KEPT_FOR, MOST_PIECES, LEAST_WEIGHT = 6500, 64, 1e-6
 
-local request = cjson.decode(ARGV[2])
+local call = cjson.decode(ARGV[2])
 local packed = redis.call('GET', KEYS[1])
 local ledger = packed and cmsgpack.unpack(packed)
   or { members = {}, level = 0, paidAt = 0, interval = 0, burst = 1, slots = 0, leader = '', ledUntil = 0, pauses = {} }
+local changed = {}
+
+local function lapsesAt(member)
+  return member.lapsesAt or member.seenAt + 1500
+end
+
+local function heldBy(member)
+  return member.held + #member.turns
+end
 
 local function enrol()
-  local members, me = {}, nil
+  local members, former = {}, nil
   for _, member in ipairs(ledger.members) do
-    if now - member.seenAt < HOLD_FOR then
-      if now - member.seenAt >= FRESH_FOR then member.wants, member.turns = 0, {} end
-      if member.owner == request.owner then me = member end
-      table.insert(members, member)
+    if now < lapsesAt(member) + SHARE_KEPT_FOR then
+      if member.report and now >= member.lapsesAt + member.drainsIn and member.held ~= member.share then
+        member.held, changed[member] = member.share, true
+      end
+      if member.owner == call.owner then former = member else table.insert(members, member) end
     end
   end
-  if not me then
-    me = { owner = request.owner, pass = 0, turns = {} }
-    table.insert(members, me)
+  local slotsOnWay = former and now < former.lapsesAt and math.max(0, former.received - call.received) or 0
+  local turnsOnWay = math.max(0, (former and former.dealt or 0) - call.dealt)
+  -- Release 0.1 reads these four of every member.
+  local me = { wants = 0, turns = {}, lane = 0, pass = 0 }
+  for _, field in ipairs({ 'owner', 'report', 'flow', 'lead', 'share', 'drainsIn', 'piece', 'isListening' }) do
+    me[field] = call[field]
   end
+  me.held, me.received = call.held + slotsOnWay, call.received + slotsOnWay
+  me.asks, me.dealt = math.max(0, call.asks - turnsOnWay), call.dealt + turnsOnWay
+  me.credit, me.seenAt, me.lapsesAt = former and former.credit or 0, ledger.version, now + call.renewsIn
+  if call.manner ~= 'leaving' then table.insert(members, me) end
   ledger.members = members
-  me.held, me.wants, me.seenAt = request.held, math.max(0, request.wants - #me.turns), now
-  me.report = request.report
-  me.lane, me.clients, me.cost, me.pass = request.lane, request.clients, request.cost, math.max(me.pass, ledger.level)
   return me
 end
 
+local function liveMember(owner)
+  for _, member in ipairs(ledger.members) do
+    if member.owner == owner and member.report and now < member.lapsesAt then return member end
+  end
+end
+
 local function settleFigures()
-  if not request.isEstimated or ledger.slots == 0 or ledger.leader == request.owner then
-    ledger.slots = request.slots
-  end
-  if request.held + request.takes > 0 and (ledger.leader == request.owner or now >= ledger.ledUntil) then
-    ledger.leader, ledger.ledUntil = request.owner, now + LEAD_FOR
-  end
-  if ledger.paidAt > now and (ledger.interval ~= request.interval or ledger.burst ~= request.burst) then
+  if not call.isEstimated or ledger.slots == 0 or ledger.leader == call.owner then ledger.slots = call.slots end
+  if not liveMember(ledger.leader) then ledger.leader = call.owner end
+  ledger.ledUntil = now + SHARE_KEPT_FOR
+  if call.unused and call.unused[2] == ledger.paidAt then ledger.paidAt = call.unused[1] end
+  if ledger.paidAt > now and (ledger.interval ~= call.interval or ledger.burst ~= call.burst) then
     local owed = ledger.interval > 0 and (ledger.paidAt - now) / ledger.interval or 0
-    ledger.paidAt = now
-      + (math.min(owed, ledger.burst, request.burst) + math.max(0, owed - ledger.burst)) * request.interval
+    ledger.paidAt = now + (math.min(owed, ledger.burst, call.burst) + math.max(0, owed - ledger.burst)) * call.interval
   end
-  ledger.interval, ledger.burst = request.interval, request.burst
-  if request.extraTurns > 0 then
-    ledger.paidAt = math.max(ledger.paidAt, now) + request.extraTurns * request.interval
-  end
+  ledger.interval, ledger.burst = call.interval, call.burst
   local pauses, isRenewed = {}, {}
-  for _, pause in ipairs(request.pauses) do isRenewed[pause[1]] = true end
+  for _, pause in ipairs(call.pauses) do isRenewed[pause[1]] = true end
   for _, pause in ipairs(ledger.pauses) do
     if pause[2] > now and not isRenewed[pause[1]] then table.insert(pauses, pause) end
   end
-  for _, pause in ipairs(request.pauses) do table.insert(pauses, { pause[1], now + pause[2] }) end
+  for _, pause in ipairs(call.pauses) do table.insert(pauses, { pause[1], now + pause[2] }) end
   ledger.pauses = pauses
 end
 
-local function neediest()
-  local best
-  for _, member in ipairs(ledger.members) do
-    local isBetter = not best or member.lane < best.lane or (member.lane == best.lane and member.pass < best.pass)
-    if member.report and member.wants > 0 and isBetter then best = member end
+local function giveSlots()
+  local free = ledger.slots
+  for _, member in ipairs(ledger.members) do free = free - heldBy(member) end
+  for _, target in ipairs(call.targets) do
+    local member = free > 0 and liveMember(target[1])
+    local given = member and math.min(free, target[2] - member.held) or 0
+    if given > 0 then
+      member.held, member.received, free, changed[member] = member.held + given, member.received + given, free - given, true
+    end
   end
-  return best
 end
 
+local function dealTurns()
+  local weights, members, flow, lead, turns = {}, {}, 0, 0, {}
+  if call.interval == 0 then return turns end
+  for _, weight in ipairs(call.weights) do weights[weight[1]] = weight[2] end
+  for _, member in ipairs(ledger.members) do
+    local canHear = member.isListening or member.owner == call.owner
+    if canHear and now < member.lapsesAt and weights[member.owner] then
+      table.insert(members, member)
+      flow = flow + member.flow
+    end
+  end
+  for _, member in ipairs(members) do
+    if member.asks >= 1 or flow > 0 then lead = math.max(lead, member.lead) end
+  end
+  local last = now + lead + call.horizon + (call.burst - 1) * call.interval
+  local from = math.max(ledger.paidAt, now + lead)
+  local grain = math.ceil((last - from) / call.interval / MOST_PIECES)
+  while from <= last + 1e-3 do
+    local asking, parts, whole, taker, highest = {}, {}, 0, nil, nil
+    for _, member in ipairs(members) do
+      if member.asks >= 1 then table.insert(asking, member) end
+    end
+    local takers = (#asking > 0 or flow == 0) and asking or members
+    for i, member in ipairs(takers) do
+      parts[i] = takers == asking and weights[member.owner] + LEAST_WEIGHT or member.flow + flow / (2 * #members)
+      whole = whole + parts[i]
+    end
+    for i, member in ipairs(takers) do
+      local due = (member.credit + member.piece * parts[i] / whole) / member.piece
+      if not taker or due > highest then taker, highest = member, due end
+    end
+    if not taker then break end
+    local size = math.min(math.max(taker.piece, grain), flow > 0 and math.huge or math.floor(taker.asks))
+    for i, member in ipairs(takers) do member.credit = member.credit + size * parts[i] / whole end
+    for _, member in ipairs(members) do member.asks = member.asks + member.flow * size end
+    taker.credit, taker.asks, taker.dealt = taker.credit - size, math.max(0, taker.asks - size), taker.dealt + size
+    changed[taker] = true
+    table.insert(turns, { taker.owner, from, from + size * call.interval })
+    from = from + size * call.interval * call.stretch
+    ledger.paidAt = from
+  end
+  return turns
+end
+
+ledger.version = math.max((ledger.version or 0) + 1e-3, now)
 local me = enrol()
 settleFigures()
-local wake, askAgainAt = {}, 0
-for _, member in ipairs(ledger.members) do
-  if request.wakes and member ~= me then table.insert(wake, member.owner) end
-end
-while true do
-  local chosen = neediest()
-  if not chosen then break end
-  local turn = math.max(now, ledger.paidAt - (request.burst - 1) * request.interval)
-  if turn > now + HORIZON then
-    askAgainAt = turn - HORIZON / 2
-    break
-  end
-  ledger.paidAt = math.max(ledger.paidAt, now) + chosen.cost * request.interval
-  ledger.level = math.max(ledger.level, chosen.pass)
-  chosen.pass, chosen.wants = chosen.pass + chosen.cost / chosen.clients, chosen.wants - 1
-  table.insert(chosen.turns, turn)
-  if #chosen.turns == 1 and chosen ~= me and not request.wakes then table.insert(wake, chosen.owner) end
-end
+giveSlots()
+local turns = dealTurns()
 
--- Times go as text, since Redis would cut them to whole numbers.
-local function exact(number)
-  return string.format('%.17g', number)
-end
-local peers, free = {}, ledger.slots - me.held
-for _, member in ipairs(ledger.members) do
-  if member ~= me then
-    local held = member.held + (member.report and 0 or #member.turns)
-    table.insert(peers, { member.owner, held, member.wants, member.report or '', exact(now - member.seenAt) })
-    free = free - held
-  end
-end
-local given = math.max(0, math.min(request.takes, free))
-local turns, clients, keepUntil = me.turns, 0, math.max(now + HOLD_FOR, ledger.paidAt)
-me.turns, me.held = {}, me.held + given
-for _, member in ipairs(ledger.members) do clients = clients + (member.wants > 0 and member.clients or 0) end
+local keepUntil = math.max(now, ledger.paidAt)
+for _, member in ipairs(ledger.members) do keepUntil = math.max(keepUntil, lapsesAt(member) + SHARE_KEPT_FOR) end
 for _, pause in ipairs(ledger.pauses) do keepUntil = math.max(keepUntil, pause[2]) end
-
 redis.call('SET', KEYS[1], cmsgpack.pack(ledger), 'PX', string.format('%d', keepUntil - now + MARGIN))
--- An ACL may forbid the channel. Those who wait also ask again by themselves.
-for _, owner in ipairs(wake) do redis.pcall('PUBLISH', ARGV[3] .. owner, ARGV[4]) end
 
-local pauses = {}
-for i, turn in ipairs(turns) do turns[i] = exact(turn) end
-for i, pause in ipairs(ledger.pauses) do pauses[i] = { pause[1], exact(pause[2]) } end
-return { exact(now), turns, exact(askAgainAt), ledger.slots, ledger.leader, given, peers, clients, pauses, wake }
+-- cjson would round times to 14 digits, and write an empty list as an object.
+local ROW = '{"owner":%s,"held":%d,"received":%d,"asks":%.17g,"dealt":%d,"flow":%.17g,"lead":%.17g,'
+  .. '"seenAt":%.17g,"lapsesAt":%.17g,"report":%s}'
+local BULLETIN = '{"now":%.17g,"version":%.17g,"caller":%s,"news":%s,"slots":%d,"leader":%s,"paidAt":%.17g,'
+  .. '"rows":[%s],"turns":[%s],"pauses":[%s]}'
+local text = cjson.encode
+
+local function rowOf(member, report)
+  return ROW:format(text(member.owner), heldBy(member), member.received or 0, member.asks or member.wants,
+    member.dealt or 0, member.flow or 0, member.lead or 0, member.seenAt, lapsesAt(member), text(report or ''))
+end
+
+local rows, changes, pauses = {}, {}, {}
+for i, member in ipairs(ledger.members) do
+  rows[i] = rowOf(member, member.report)
+  if member == me or changed[member] then table.insert(changes, member == me and rows[i] or rowOf(member)) end
+end
+for i, turn in ipairs(turns) do turns[i] = ('[%s,%.17g,%.17g]'):format(text(turn[1]), turn[2], turn[3]) end
+for i, pause in ipairs(ledger.pauses) do pauses[i] = ('[%s,%.17g]'):format(text(pause[1]), pause[2]) end
+
+local function bulletinOf(news, rows)
+  return BULLETIN:format(now, ledger.version, text(call.owner), text(news), ledger.slots, text(ledger.leader),
+    ledger.paidAt, table.concat(rows, ','), table.concat(turns, ','), table.concat(pauses, ','))
+end
+
+-- An ACL may forbid the channel. Those who hear nothing call more often.
+if call.manner ~= 'quiet' then
+  redis.pcall('PUBLISH', ARGV[3], '[' .. text(ARGV[4]) .. ',' .. bulletinOf(call.news, changes) .. ']')
+end
+return bulletinOf('', rows)

@@ -1,0 +1,71 @@
+import type { Sample } from '../capacity/reading.js';
+import type { Cells } from '../usage.js';
+import type { Row } from './coordinator.js';
+
+/**
+ * What one share of one lane asks for in one process: as a part of the whole upstream, and in slots. `weight` is that of
+ * its heavy clients, and is 0 for a light share, whose clients stand in one line.
+ */
+export type Claim = [lane: number, share: number, weight: number, part: number, slots: number];
+
+/** What a process tells the others of itself. */
+export interface Report {
+  /** A dormant process has heard of no request for a while. It holds nothing, and calls seldom. */
+  state: 'dormant' | 'idle' | 'active';
+  claims: Claim[];
+  /** Its slots in use, and those among them that slow work holds, which it cannot give up soon. */
+  inUse: number;
+  pinned: number;
+  /** Whether requests wait for a slot. */
+  isShort: boolean;
+  /** Whether they are the first for a while, and it has no slot for them. */
+  isNewcomer: boolean;
+  /** How much less than its exact part of the slots it has held, in slots × milliseconds. */
+  credit: number;
+  /** Requests granted in a millisecond. */
+  served: number;
+  drainsIn: number;
+  /** Its part of the Room, and the places there that it has reserved but not used. */
+  load: Cells;
+  running: Cells;
+  reserved: Cells;
+  /** Its places for work that leaves room, used or not, and whether any such work waits for one. */
+  places: number;
+  isBlocked: boolean;
+}
+
+/** What has happened in a process since its last call. */
+export interface News {
+  /** Clients that have become regulars, or have ceased to be. */
+  regulars?: [client: string, isRegular: boolean][];
+  /** For each share, how much longer it counts as overloaded. */
+  pressed?: number[];
+  /** How many requests each of its busiest clients has sent. */
+  asked?: [client: string, requests: number][];
+  kinds?: [words: readonly number[], isOfRegulars: boolean, time: number][];
+  /** For `concurrency: auto`, with times on the coordinator's clock. */
+  samples?: Sample[];
+}
+
+export const BLANK_REPORT: Report = {
+  state: 'dormant',
+  claims: [],
+  inUse: 0,
+  pinned: 0,
+  isShort: false,
+  isNewcomer: false,
+  credit: 0,
+  served: 0,
+  drainsIn: 0,
+  load: [],
+  running: [],
+  reserved: [],
+  places: 0,
+  isBlocked: false,
+};
+
+/** A process of release 0.1 has no report, and is taken for heavy regulars of normal priority. */
+export function reportOf({ report, held, asks }: Row): Report {
+  if (report) return JSON.parse(report) as Report;
+  return { ...BLANK_REPORT, claims: [[1, 1, 1, 0, held + asks]], inUse: held, isShort: asks > 0 };
+}
