@@ -2,11 +2,12 @@
 import assert from 'node:assert/strict';
 import fc from 'fast-check';
 import t from 'tap';
-import { allot, freshLedger } from '#weir/protect/capacity/coordinator';
+import { allot, freshLedger } from '#weir/protect/sharing/ledger';
 import { MemoryStore } from '#weir/stores/memory/store';
 import { limitOf } from '../support/config.js';
 import { seeded } from '../support/random.js';
 import { needsRedis, startRedis } from '../support/redis.js';
+import { until } from '../support/sockets.js';
 import { chargeOf, inRedis } from '../support/stores.js';
 
 const gap = fc.oneof(
@@ -97,32 +98,48 @@ t.test('capacity is allotted alike', needsRedis, async (t) => {
     interval: fc.constantFrom(0, 3.3, 50),
     burst: fc.integer({ min: 1, max: 3 }),
   });
+  const owner = fc.constantFrom('a', 'b', 'c');
   const claim = fc.record({
-    gap,
-    owner: fc.constantFrom('a', 'b', 'c'),
+    gap: fc.oneof(gap, fc.nat(100), fc.nat(100)),
+    owner,
+    renewsIn: fc.constantFrom(1500, 30_500),
+    share: fc.nat(2),
+    drainsIn: fc.nat(3000),
     frees: fc.nat(3),
-    takes: fc.nat(4),
+    hasHeard: fc.boolean(),
+    givesBack: fc.boolean(),
+    targets: fc.array(fc.tuple(owner, fc.nat(4)), { maxLength: 3 }),
+    asks: fc.oneof(fc.nat(5), fc.nat(300)),
+    flow: fc.constantFrom(0, 0, 0, 0.1, 0.7),
+    piece: fc.constantFrom(1, 1, 7),
+    lead: fc.double({ min: 0, max: 30, noNaN: true }),
+    isListening: fc.constantFrom(true, true, false),
+    weights: fc.array(fc.tuple(owner, fc.constantFrom(0, 0.2, 0.7)), { maxLength: 6 }),
+    horizon: fc.constantFrom(0, 20, 250),
+    stretch: fc.constantFrom(1, 1, 1.5),
+    pauses: fc.array(fc.tuple(fc.constantFrom('x', 'y/"é'), fc.nat(2000)), { maxLength: 1 }),
     report: fc.constantFrom('{}', '{"claims":[]}'),
-    wakes: fc.boolean(),
-    wants: fc.nat(5),
-    lane: fc.nat(2),
-    clients: fc.integer({ min: 1, max: 3 }),
-    cost: fc.integer({ min: 1, max: 2 }),
-    extraTurns: fc.nat(1),
-    pauses: fc.array(fc.tuple(fc.constantFrom('x', 'y'), fc.nat(2000)), { maxLength: 1 }),
+    news: fc.constantFrom('', '{"regulars":[["/\\\\",true]]}'),
+    manner: fc.constantFrom('open', 'open', 'open', 'quiet', 'leaving'),
   });
   const agree = async (figures, claims) => {
-    const ledger = freshLedger();
-    const held = { a: 0, b: 0, c: 0 };
-    let step = 0;
-    runs++;
-    for (const { gap, frees, ...rest } of claims) {
+    const [ledger, upstream] = [freshLedger(), `upstream-${++runs}`];
+    const [known, expected, heard] = [{}, [], []];
+    const unwatch = coordinator.watch(upstream, (bulletin) => heard.push(bulletin));
+    await until(() => coordinator.isListening);
+    for (const [step, { gap, frees, hasHeard, givesBack, ...rest }] of claims.entries()) {
       clock.advance(gap);
-      const claim = { ...figures[Number(++step > 20)], ...rest, held: Math.max(0, held[rest.owner] - frees) };
-      const ours = allot(ledger, claim, clock.now());
-      assert.deepEqual(await coordinator.allot(`upstream-${runs}`, claim), ours);
-      held[claim.owner] = claim.held + ours.given;
+      if (hasHeard) known[rest.owner] = { ...ledger.members.find(({ owner }) => owner === rest.owner) };
+      const { held = 0, received = 0, dealt = 0 } = known[rest.owner] ?? {};
+      const unused = givesBack ? [ledger.paidAt - 10, ledger.paidAt] : undefined;
+      const call = { ...figures[Number(step > 20)], ...rest, held: Math.max(0, held - frees), received, dealt, unused };
+      const [answer, bulletin] = structuredClone(allot(ledger, call, clock.now()));
+      assert.deepEqual(await coordinator.call(upstream, call), answer);
+      if (bulletin) expected.push(bulletin);
     }
+    await until(() => heard.length === expected.length);
+    assert.deepEqual(heard, expected);
+    unwatch();
   };
   await t.resolves(
     fc.assert(

@@ -11,8 +11,9 @@ import { folder } from './weir.js';
 const PROGRAM = process.env.REDIS_SERVER ?? 'redis-server';
 export const needsRedis = needs(PROGRAM);
 
-export async function startRedis(t, settings = [], { args = [], password } = {}) {
-  const [port, dir] = [await freePort(), folder()];
+export async function startRedis(t, settings = [], { args = [], password, port } = {}) {
+  const dir = folder();
+  port ??= await freePort();
   const lines = [
     `port ${port}`,
     'bind 127.0.0.1',

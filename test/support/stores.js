@@ -40,14 +40,14 @@ export function inPrimary(clock = epochClock(), processes = 2) {
   const instance = () => {
     const copying = (receiver) => (messages) => receiver().receive(deserialize(serialize(messages)));
     const owner = `worker-${++count}`;
-    const session = new WorkerSession(primary, owner, (upstream) => primarySide.tell('wake', upstream));
+    const session = new WorkerSession(primary, owner, (...news) => primarySide.tell('publish', ...news));
     const primarySide = new Channel(
       copying(() => workerSide),
       session,
     );
     const workerSide = new Channel(
       copying(() => primarySide),
-      { wake: (upstream) => backend.wake(upstream) },
+      { publish: (...news) => backend.listeners.tell(...news) },
     );
     const backend = new PrimaryBackend(workerSide, owner, processes, clock);
     return {
@@ -80,7 +80,7 @@ export function inRedis(t, where, clock = epochClock()) {
     await link.open();
     links.push(link);
     const remote = new RedisCounters(link, clock);
-    const coordinator = new RedisCoordinator(link, clock, silentLog);
+    const coordinator = new RedisCoordinator(link, systemClock, silentLog);
     t.teardown(() => (coordinator.close(), link.close()));
     return { store: new LeasingStore(remote, clock), remote, coordinator, link };
   };

@@ -7,6 +7,7 @@ import type { Slots } from '../capacity/slots.js';
 import type { Dispatcher } from '../dispatcher.js';
 import type { Assessor } from '../learning/assessor.js';
 import type { Ticket } from '../queue/ticket.js';
+import { sum } from './apportion.js';
 import type { Bulletin, Coordinator } from './coordinator.js';
 import { Demand, type Waiting } from './demand.js';
 import { SHARE_KEPT_FOR } from './ledger.js';
@@ -121,7 +122,8 @@ export class Negotiator {
     if (!this.coordinator.isUp) return false;
     if (!me || this.isDormant) return true;
     if (now - this.waitingSince > 5 * roundTrip + lead + 5) return false;
-    if (me.isShort && slotLease.isContended && slots.inUse >= slotLease.due) return false;
+    const inUse = sum(membership.roster.peers.map((peer) => Math.min(peer.inUse, peer.held)));
+    if (me.isShort && slotLease.isContended && slots.inUse + inUse >= slots.limit) return false;
     const soon = membership.remote.toRemote(now) + lead;
     const nextTurn = Math.min(turns.opensAt(1, soon - lead), turns.paidAt - (pace.burst - 1) * pace.interval);
     return pace.interval === 0 || me.flow > 0 || nextTurn <= soon;

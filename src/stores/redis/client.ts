@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
-import { isIP } from 'node:net';
 import { Cluster, Redis, type RedisOptions } from 'ioredis';
 import type { RedisConfig } from '../../config/model.js';
+import { namedFor, nameNodes, sentinelTlsOptions } from './server-names.js';
 
 type Script<Result> = (keyCount: number, ...args: (string | number | Buffer)[]) => Promise<Result>;
 
@@ -51,29 +51,30 @@ export async function confirmDatabase(client: Redis | Cluster): Promise<void> {
 export function connect(config: RedisConfig, { enableReadyCheck = true } = {}): Redis | Cluster {
   const { url, cluster, sentinel, username, password, tls } = config;
   const address = url ? new URL(url) : undefined;
-  const host = address?.hostname;
   const options = {
     username: username ?? (decodeURIComponent(address?.username ?? '') || undefined),
     password: password ?? (decodeURIComponent(address?.password ?? '') || undefined),
-    tls: tls && {
-      ...tls,
-      servername: tls.servername ?? (host && !isIP(host) && !host.startsWith('[') ? host : undefined),
-    },
+    tls: tls && namedFor(address?.hostname, tls),
     autoResendUnfulfilledCommands: false,
     maxRetriesPerRequest: 0,
     connectTimeout: 2000,
     disconnectTimeout: 100,
   } satisfies RedisOptions;
   if (cluster) {
-    return new Cluster(cluster, {
+    const client = new Cluster(cluster, {
       redisOptions: options,
       enableOfflineQueue: false,
       retryDelayOnFailover: 0,
       retryDelayOnClusterDown: 0,
+      // Enough to follow a hash slot that has moved and is moving again. A call that names several of its keys fails soon.
+      maxRedirections: 2,
+      retryDelayOnTryAgain: 1,
       clusterRetryStrategy: () => RECONNECT_EVERY,
       // Certificates name hosts, so those must not be replaced by addresses.
       dnsLookup: (name, resolved) => resolved(null, name),
     });
+    if (tls) nameNodes(client, tls);
+    return client;
   }
   const single = { ...options, enableReadyCheck, enableOfflineQueue: false, retryStrategy: () => RECONNECT_EVERY };
   // ioredis would let even an empty password in the URL outrank the option.
@@ -87,7 +88,6 @@ export function connect(config: RedisConfig, { enableReadyCheck = true } = {}): 
     sentinelCommandTimeout: 1000,
     // Leaves a master as soon as the sentinels do, even though it still answers.
     failoverDetector: true,
-    enableTLSForSentinelMode: Boolean(tls),
-    sentinelTLS: options.tls,
+    ...(tls && sentinelTlsOptions(tls)),
   });
 }

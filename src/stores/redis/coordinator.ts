@@ -3,7 +3,7 @@ import type { Log } from '../../util/log.js';
 import { SECOND } from '../../util/units.js';
 import { showable } from '../../keys/syntax.js';
 import { leaving, Listeners, type Bulletin, type Call, type Coordinator, type Listener } from '../../protect/sharing/coordinator.js';
-import { isCallError } from './errors.js';
+import { isCallError, isMigrating } from './errors.js';
 import type { Link } from './link.js';
 import { Subscriber } from './subscriber.js';
 
@@ -55,7 +55,7 @@ export class RedisCoordinator implements Coordinator {
     const answer = await this.link
       .call((deadline) => client.allot(1, key, deadline, JSON.stringify(call), channel, upstream))
       .catch((error: Error) => {
-        if (isCallError(error)) this.standDown();
+        if (isCallError(error) && !isMigrating(error)) this.standDown();
         throw error;
       });
     return JSON.parse(answer) as Bulletin;

@@ -3,8 +3,9 @@ import { SECOND } from '../../util/units.js';
 import type { Charge } from '../../limits/charge.js';
 import type { Remote } from '../remote.js';
 import { Batcher } from './batcher.js';
-import { isCrossSlot } from './errors.js';
+import { isCrossSlot, isMigrating } from './errors.js';
 import type { Link } from './link.js';
+import { partsOf, ShardSearch } from './shards.js';
 import { keyOf, OPS, tagOf, type Operation } from './wire.js';
 
 const RENEW_EVERY = 2 * SECOND;
@@ -25,7 +26,7 @@ export class RedisCounters implements Remote {
   /** Refunds that await Redis's return. */
   private readonly unsent: Charge[] = [];
   private numbered = 0;
-  private nextShard = 0;
+  private readonly shards: ShardSearch;
 
   constructor(
     private readonly link: Link,
@@ -33,6 +34,11 @@ export class RedisCounters implements Remote {
     private readonly observer?: BalanceObserver,
   ) {
     this.batcher = new Batcher(link, clock);
+    const calls = {
+      decide: (charges: readonly Charge[], draws: readonly Charge[]) => this.decideOnce(charges, draws),
+      peek: (charge: Charge) => this.run([{ op: OPS.peek, charge }]),
+    };
+    this.shards = new ShardSearch(calls, link.config.timeout, clock);
     link.on('change', () => link.isUp && this.unsent.splice(0).forEach((receipt) => this.sendRefund(receipt)));
     this.renewal = every(clock, RENEW_EVERY, () => this.held.forEach((charge) => this.tell(OPS.assert, charge)));
   }
@@ -44,7 +50,7 @@ export class RedisCounters implements Remote {
   async decide(charges: readonly Charge[], draws: readonly Charge[]): Promise<boolean> {
     for (const charge of charges) if (charge.rule.kind === 'concurrency') charge.mark = ++this.numbered;
     const isSharded = charges.some(({ limit }) => limit.shards > 1);
-    const admitted = await (isSharded ? this.decideOnAnyShard(charges, draws) : this.decideOnce(charges, draws));
+    const admitted = await (isSharded ? this.shards.decide(charges, draws) : this.decideOnce(charges, draws));
     for (const charge of charges)
       if (charge.paid && charge.rule.kind === 'concurrency') this.held.set(charge.mark, charge);
     for (const charge of charges) this.observer?.answered(charge);
@@ -67,39 +73,16 @@ export class RedisCounters implements Remote {
   }
 
   async inspect(charge: Charge, reset: boolean): Promise<void> {
-    const { shards } = charge.limit;
-    const parts = Array.from({ length: shards }, (_, shard) => Object.assign(charge.copy(), { shard }));
+    const parts = partsOf(charge);
     await Promise.all(parts.map((part) => this.run([{ op: reset ? OPS.reset : OPS.peek, charge: part }])));
     this.expectReadable(parts);
     charge.adopt(parts.reduce((best, part) => (part.wait < best.wait ? part : best)));
-    charge.remaining = Math.floor(parts.reduce((sum, part) => sum + part.remaining, 0) / shards);
+    charge.remaining = Math.floor(parts.reduce((sum, part) => sum + part.remaining, 0) / parts.length);
   }
 
   close(): void {
     this.renewal.cancel();
     this.batcher.flush();
-  }
-
-  /** A refusal stands only once every shard has refused, so a lone instance gets the whole limit. */
-  private async decideOnAnyShard(charges: readonly Charge[], draws: readonly Charge[]): Promise<boolean> {
-    const wanted = draws.map(({ cost }) => cost);
-    const first = this.nextShard++;
-    const searches = charges.map((charge) => ({ charge, tried: 0, soonest: Infinity }));
-    for (;;) {
-      for (const { charge, tried } of searches)
-        charge.shard = (first + Math.min(tried, charge.limit.shards - 1)) % charge.limit.shards;
-      const unpaid = draws.filter((draw, i) => !draw.paid && (draw.cost = wanted[i]!));
-      for (const draw of unpaid) draw.shard = charges.find(({ limit }) => limit === draw.limit)!.shard;
-      if (await this.decideOnce(charges, unpaid)) return true;
-
-      // A charge that fits stays on its shard. One that is refused tries the next.
-      const refused = searches.filter(({ charge }) => charge.vetoes);
-      for (const search of refused) {
-        search.charge.wait = search.soonest = Math.min(search.soonest, search.charge.wait);
-        search.tried++;
-      }
-      if (refused.every(({ charge, tried }) => tried >= charge.limit.shards)) return false;
-    }
   }
 
   private async decideOnce(
@@ -125,11 +108,7 @@ export class RedisCounters implements Remote {
   private async decideByTag(charges: readonly Charge[], draws: readonly Charge[]): Promise<void> {
     const tags = [...new Set(charges.map(tagOf))];
     const having = (all: readonly Charge[], tag: string): Charge[] => all.filter((charge) => tagOf(charge) === tag);
-    const results = await Promise.allSettled(
-      tags.map((tag) => this.run(operationsFor(having(charges, tag), having(draws, tag)))),
-    );
-    const failure = results.find((result) => result.status === 'rejected');
-    if (failure) throw failure.reason;
+    await allEnded(tags.map((tag) => this.run(operationsFor(having(charges, tag), having(draws, tag)))));
   }
 
   private takeBack(charges: readonly Charge[]): void {
@@ -151,15 +130,29 @@ export class RedisCounters implements Remote {
 
   /** The operations must all have one tag. */
   private run(operations: Operation[]): Promise<void> {
-    if (this.link.isSharded) return this.batcher.run(tagOf(operations[0]!.charge), operations);
+    const apart = (error: Error): Promise<void> => (isMigrating(error) ? this.runApart(operations) : Promise.reject(error));
+    if (this.link.isSharded) return this.batcher.run(tagOf(operations[0]!.charge), operations).catch(apart);
     const again = (error: Error): Promise<void> => (isCrossSlot(error) ? this.run(operations) : Promise.reject(error));
     return this.batcher.run('', operations).catch(again);
+  }
+
+  /** While a Cluster moves a hash slot, a call may name only one of its keys. */
+  private runApart(operations: Operation[]): Promise<void> {
+    const run = ({ op, charge }: Operation): Promise<void> =>
+      this.batcher.run(keyOf(this.link.keyPrefix, charge), [{ op: op === OPS.take ? OPS.takeLast : op, charge }]);
+    return allEnded(operations.map(run));
   }
 
   /** Ignores failure: the link logs it, and an entry that is not renewed expires by itself. */
   private tell(op: Operation['op'], charge: Charge): void {
     this.run([{ op, charge: charge.copy() }]).catch(() => {});
   }
+}
+
+/** Like Promise.all, but rejects only once all have ended, so that it is known what each has paid. */
+async function allEnded(calls: Promise<void>[]): Promise<void> {
+  const failure = (await Promise.allSettled(calls)).find((result) => result.status === 'rejected');
+  if (failure) throw failure.reason;
 }
 
 function operationsFor(charges: readonly Charge[], draws: readonly Charge[]): Operation[] {

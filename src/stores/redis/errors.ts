@@ -15,6 +15,11 @@ export function isCrossSlot(error: unknown): boolean {
   return isCallError(error) && /CROSSSLOT/.test(messageOf(error));
 }
 
+/** The call did not run, because its keys are on their way from one node of a Cluster to another. */
+export function isMigrating(error: unknown): boolean {
+  return /^TRYAGAIN|^Too many Cluster redirections.*\b(TRYAGAIN|ASK|MOVED)\b/.test(messageOf(error));
+}
+
 export function isOutOfMemory(cause: string | undefined): boolean {
   return /\bOOM\b/.test(cause ?? '');
 }

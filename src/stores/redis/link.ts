@@ -8,7 +8,7 @@ import type { Log } from '../../util/log.js';
 import { formatDuration, KB, MINUTE, SECOND } from '../../util/units.js';
 import type { RedisConfig } from '../../config/model.js';
 import { confirmDatabase, keyPrefixOf, mastersOf, type Client } from './client.js';
-import { isCallError, isCrossSlot, isMissingDatabase, isOutOfMemory } from './errors.js';
+import { isCallError, isCrossSlot, isMigrating, isMissingDatabase, isOutOfMemory } from './errors.js';
 import { EvictionWatch } from './eviction.js';
 
 const BEAT_EVERY = SECOND;
@@ -146,7 +146,7 @@ export class Link extends EventEmitter<LinkEvents> {
       const undone = answer.then(onLate, () => {});
       if (onLate) this.awaitLate(undone, LATENESS + timeout);
       if (isCrossSlot(error)) this.isSharded = true;
-      else this.failed(error);
+      else if (!isMigrating(error)) this.failed(error);
       throw error;
     }
   }
@@ -196,8 +196,8 @@ export class Link extends EventEmitter<LinkEvents> {
       if (this.beats++ % BEATS_BETWEEN_CHECKS === 0) void this.eviction.check();
       this.goUp();
     } catch (error) {
-      this.goDown(error);
-      this.seekAnother();
+      if (!this.isUp || !isMigrating(error)) this.goDown(error);
+      if (!this.isUp) this.seekAnother();
     }
     this.beatIn(this.isUp ? BEAT_EVERY : RETRY_EVERY);
   }
@@ -229,7 +229,7 @@ export class Link extends EventEmitter<LinkEvents> {
   private seekAnother(): void {
     const { client } = this;
     if (client.status !== 'ready' && client.status !== 'connect') return;
-    if (client instanceof Cluster) return client.refreshSlotsCache();
+    if (client instanceof Cluster) client.refreshSlotsCache();
     if (this.clock.now() - this.answeredAt < HANG_UP_AFTER + this.config.timeout) return;
     this.answeredAt = this.clock.now();
     client.disconnect(true);
