@@ -1,20 +1,12 @@
 // Gateways that share a Redis. Usage: npm run bench:fleet [-- SCENARIO…]
 import { once } from 'node:events';
-import { Agent, createServer, request } from 'node:http';
+import { Agent, request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Redis } from 'ioredis';
-import { fastify, traefik, upstream, weir, weirWith } from './lib/contenders.js';
-import {
-  CONTENDER_CORE,
-  cpuTime,
-  freePort,
-  installPeers,
-  machine,
-  need,
-  scratch,
-  start,
-  writeScratch,
-} from './lib/processes.js';
+import { BALANCERS } from '../test/support/fleet.js';
+import { startRedis, withFleet } from './fleet/network.js';
+import { goodput, waits } from './fleet/protect.js';
+import { fastify, traefik, upstream, weir } from './lib/contenders.js';
+import { CONTENDER_CORE, cpuTime, freePort, installPeers, machine, need, writeScratch } from './lib/processes.js';
 import { race, wrk } from './lib/race.js';
 import { chosen, median, table } from './lib/report.js';
 
@@ -23,41 +15,8 @@ installPeers();
 const service = await upstream();
 const SECONDS = 10;
 
-async function startRedis(core, ...args) {
-  const port = await freePort();
-  const server = await start(
-    'redis-server',
-    ['--port', port, '--bind', '127.0.0.1', '--save', '', '--dir', scratch, ...args].map(String),
-    { port, core },
-  );
-  const client = new Redis(port, '127.0.0.1');
-  const scriptCalls = async () =>
-    [...(await client.info('commandstats')).matchAll(/cmdstat_eval\w*:calls=(\d+)/g)].reduce(
-      (sum, [, calls]) => sum + Number(calls),
-      0,
-    );
-  return {
-    ...server,
-    url: `redis://127.0.0.1:${port}`,
-    client,
-    scriptCalls,
-    stop: () => (client.disconnect(), server.stop()),
-  };
-}
-
-async function withFleet(size, config, work) {
-  const redis = size > 1 ? await startRedis() : undefined;
-  const fleet = [];
-  while (fleet.length < size) fleet.push(await weirWith({ ...config, redis: redis && { url: redis.url } }, {}));
-  // Long enough for each to learn the fleet's size.
-  await sleep(1500);
-  const result = await work(fleet, redis);
-  for (const program of [...fleet, redis]) await program?.stop();
-  return result;
-}
-
 /** Sends `perSecond` evenly, to gateways chosen by `pick`. Resolves to when each admitted request was sent and answered. */
-async function offer(fleet, perSecond, pick, clients = 1) {
+async function offer(fleet, perSecond, pick) {
   const agent = new Agent({ keepAlive: true });
   const [admitted, pending] = [[], []];
   const started = performance.now();
@@ -66,8 +25,7 @@ async function offer(fleet, perSecond, pick, clients = 1) {
     const sentAt = performance.now() - started;
     const options = {
       host: '127.0.0.1',
-      port: fleet[pick(n) % fleet.length].port,
-      localAddress: `127.0.1.${1 + (n % clients)}`,
+      port: fleet[pick(n, fleet.length)].port,
       agent,
     };
     const note = ([res]) =>
@@ -79,16 +37,14 @@ async function offer(fleet, perSecond, pick, clients = 1) {
   return admitted;
 }
 
-const spreads = { even: (n) => n, '90% on one': (n) => (n % 10 < 9 ? 0 : 1 + (Math.floor(n / 10) % 2)) };
-
 async function accuracy() {
   const [rate, burst] = [500, 500];
   const routes = [
     { upstream: `http://127.0.0.1:${service.port}`, limits: { rate: `${rate}/s`, burst, key: 'global' } },
   ];
   const rows = [];
-  for (const [name, pick] of Object.entries(spreads)) {
-    const admitted = await withFleet(3, { routes }, (fleet) => offer(fleet, 10 * rate, pick));
+  for (const [name, pick] of Object.entries(BALANCERS)) {
+    const admitted = await withFleet(3, '5 ms', { routes }, (fleet) => offer(fleet, 10 * rate, pick));
     // Each decision lies between its sending and its answer, so this many were certainly decided within the span.
     const excess = (from, to) =>
       admitted.filter(({ sentAt, answeredAt }) => sentAt >= from && answeredAt <= to).length -
@@ -103,50 +59,22 @@ async function accuracy() {
       `${Math.max(...spans)} of ${1.1 * burst}`,
     ]);
   }
-  table(`A shared bucket of ${rate}/s under 10× overload, three gateways`, [
+  table(`A shared bucket of ${rate}/s under 10× overload, three gateways, 5 ms from Redis`, [
     ['traffic', 'admitted', 'of its figure', 'largest burst, and its bound'],
-    ...rows,
-  ]);
-}
-
-async function protect() {
-  let [inService, most] = [0, 0];
-  const slow = createServer((req, res) => {
-    most = Math.max(most, ++inService);
-    setTimeout(() => (inService--, res.end()), 20 + 40 * Math.random());
-  }).listen(0, '127.0.0.1');
-  await once(slow, 'listening');
-  const upstreams = {
-    slow: { url: `http://127.0.0.1:${slow.address().port}`, protect: { concurrency: 8, max_wait: '1s' } },
-  };
-  const rows = [];
-  for (const [size, spread] of [
-    [1, 'even'],
-    [3, 'even'],
-    [3, '90% on one'],
-  ]) {
-    most = 0;
-    const admitted = await withFleet(size, { upstreams, routes: [{ upstream: 'slow' }] }, (fleet) =>
-      offer(fleet, 600, spreads[spread], 7),
-    );
-    const served = admitted.filter(({ answeredAt }) => answeredAt <= SECONDS * 1000).length;
-    rows.push([size, spread, served, (served / (rows[0]?.[2] ?? served)).toFixed(2), most]);
-  }
-  slow.close();
-  table('A shared protect of 8 under 3× overload', [
-    ['gateways', 'traffic', 'served', 'of one gateway', 'most at the service'],
     ...rows,
   ]);
 }
 
 async function calls() {
   const routes = [{ upstream: `http://127.0.0.1:${service.port}`, limits: { rate: '100000/s' } }];
-  const ratio = await withFleet(3, { routes }, async (fleet, redis) => {
+  const ratio = await withFleet(3, '5 ms', { routes }, async (fleet, redis) => {
     let requests = 0;
     for (let round = 0; round < 5; round++) for (const count of await Promise.all(fleet.map(wrk()))) requests += count;
     return requests / (await redis.scriptCalls());
   });
-  console.log(`\nOn a busy key with three gateways, Redis sees one call for every ${Math.round(ratio)} requests.`);
+  console.log(
+    `\nOn a busy key with three gateways 5 ms away, Redis sees one call for every ${Math.round(ratio)} requests.`,
+  );
 }
 
 /** Each contender has a Redis of its own on its core, whose CPU time counts as the contender's. */
@@ -175,7 +103,7 @@ async function busy() {
     await onRedis(({ url }) => fastify(service, { redis: url })),
     await onRedis((redis) => traefik(service, { redis: traefikRedis(redis) })),
   ];
-  await race("One busy key, with Redis's CPU time included", contenders.filter(Boolean), wrk());
+  await race("One busy key, with Redis's CPU time included, on loopback", contenders.filter(Boolean), wrk());
 }
 
 async function quiet() {
@@ -188,7 +116,11 @@ async function quiet() {
     await onRedis(({ url }) => fastify(service, { redis: url, behindProxy: true, limit: 100, period: 60_000 })),
     await onRedis((redis) => traefik(service, { redis: traefikRedis(redis), limit: 100, period: '1m', ...byHeader })),
   ];
-  await race("100,000 quiet keys, with Redis's CPU time included", contenders.filter(Boolean), manyClients());
+  await race(
+    "100,000 quiet keys, with Redis's CPU time included, on loopback",
+    contenders.filter(Boolean),
+    manyClients(),
+  );
 }
 
 async function startCluster() {
@@ -241,12 +173,12 @@ async function sizing() {
     rows.push([name, await capacityAt(1), await capacityAt(64)]);
     for (const program of [gateway, ...servers]) await program.stop();
   }
-  table('Requests a second on quiet keys that fill a Redis core', [
+  table('Requests a second on quiet keys that fill a Redis core, on loopback', [
     ['Redis', 'one at a time', '64 at a time'],
     ...rows,
   ]);
 }
 
 console.log(machine());
-for (const [, run] of chosen({ accuracy, protect, calls, busy, quiet, sizing })) await run();
+for (const [, run] of chosen({ accuracy, goodput, waits, calls, busy, quiet, sizing })) await run();
 process.exit();

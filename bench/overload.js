@@ -4,21 +4,33 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { writeFileSync } from 'node:fs';
+import { startFleet } from './fleet/network.js';
 import { haproxyWith, nginxWith, weirWith } from './lib/contenders.js';
 import { benchPath, freePort, machine, need } from './lib/processes.js';
 import { chosen, table } from './lib/report.js';
 import { chart } from './overload/chart.js';
 import { scenarios } from './overload/scenarios.js';
 
-need('nginx', 'haproxy');
+need('nginx', 'haproxy', 'redis-server');
 
-const weir =
-  (protect, more) =>
-  (service, { maxWait = '1s', protect: wanted }) => {
-    const settings = { concurrency: 8, max_wait: maxWait, ...wanted, ...protect };
-    const upstreams = { service: { url: `http://127.0.0.1:${service}`, protect: settings } };
-    return weirWith({ upstreams, routes: [{ upstream: 'service' }], ...more }, {});
-  };
+function configOf(service, { maxWait = '1s', protect: wanted }, protect) {
+  const settings = { concurrency: 8, max_wait: maxWait, ...wanted, ...protect };
+  const upstreams = { service: { url: `http://127.0.0.1:${service}`, protect: settings } };
+  return { upstreams, routes: [{ upstream: 'service' }] };
+}
+
+const weir = (protect, more) => (service, scenario) =>
+  weirWith({ ...configOf(service, scenario, protect), ...more }, {});
+
+/** Gateways on a Redis, behind a balancer that sends each request to the next of them. */
+const fleet = (size, distance) => async (service, scenario) => {
+  const config = { ...configOf(service, scenario), trusted_proxies: '127.0.0.1' };
+  const [{ gateways, stop }, port] = [await startFleet(size, distance, config), await freePort()];
+  const servers = gateways.map(({ port }) => `server gateway-${port} 127.0.0.1:${port}`).join('\n ');
+  const text = `listen balancer\n bind 127.0.0.1:${port}\n balance roundrobin\n option forwardfor\n ${servers}`;
+  const balancer = await haproxyWith(text, { port });
+  return { port, stop: () => balancer.stop().then(stop) };
+};
 
 /** Requests that meet the condition `apart` get three of the service's workers, and the rest get five. */
 const haproxy = (setupFor) => async (service, scenario) => {
@@ -55,8 +67,16 @@ const gateways = [
   ['HAProxy, ranked', haproxy(() => ({ rules: BY_RATE })), () => true],
   ['HAProxy', haproxy(() => ({})), () => true],
   ['nginx', nginx, ({ tuned }) => !tuned],
+  ...[
+    [2, '20 ms'],
+    [3, '5 ms'],
+    [6, '1 ms'],
+    [6, '20 ms'],
+    [6, '1 to 20 ms'],
+  ].map(([size, distance]) => [`A fleet of ${size}, ${distance} from Redis`, fleet(size, distance), () => true]),
 ];
-const wanted = new RegExp(process.env.GATEWAYS ?? '');
+/** Fleets take part only if they are named. */
+const wanted = new RegExp(process.env.GATEWAYS ?? '^(?!A fleet)');
 
 /** Gateways run side by side, so that what the machine does, it does to several; but not so many that they fill it. */
 const AT_A_TIME = 3;

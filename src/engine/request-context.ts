@@ -157,7 +157,8 @@ export class RequestContext implements PermitOwner {
     const admitted = charges.length === 0 || store.take(charges);
     if (typeof admitted === 'boolean') return this.afterLimits(routed, charges, admitted);
     // A shared upstream is asked for at the same time, so that the request waits for one round trip and not two.
-    if (routed.route.upstream.protect && !routed.failsAuth) (this.permit = this.engine.permitFor(this, routed)).expect();
+    if (routed.route.upstream.protect && !routed.failsAuth)
+      (this.permit = this.engine.permitFor(this, routed)).expect();
     // A request that ends while the store decides is refunded once the answer comes.
     this.await(
       'limiting',

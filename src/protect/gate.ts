@@ -87,9 +87,7 @@ export class Gate implements CapacityUser {
     slots.inUse += takenSlots;
     if (coordinator !== this.coordinator) {
       this.capacity.close();
-      this.capacity = coordinator
-        ? new SharedCapacity(slots, upstream, coordinator, this, clock)
-        : new Capacity(slots);
+      this.capacity = coordinator ? new SharedCapacity(slots, upstream, coordinator, this, clock) : new Capacity(slots);
       this.coordinator = coordinator;
     }
     this.capacity.configure(settings, clock.now());
@@ -162,7 +160,9 @@ export class Gate implements CapacityUser {
     }
     if (!reply || this.isRouteCap) return undefined;
     const { target, status, retryAfter } = reply;
-    const length = this.settings?.pause_on.includes(status) ? parseRetryAfter(retryAfter, this.clock.wall()) : undefined;
+    const length = this.settings?.pause_on.includes(status)
+      ? parseRetryAfter(retryAfter, this.clock.wall())
+      : undefined;
     const objection = length === undefined ? undefined : { length, isOverall: status === 429 };
     const isProbe = probes?.target === target;
     const pause = this.availability.replied(target, applicant.words, objection, isProbe, now);
@@ -219,7 +219,11 @@ export class Gate implements CapacityUser {
     const isAdmitted = dispatcher.admits(ticket, now);
     if (this.passesFreely(ticket)) return isAdmitted;
     if (isNew) this.capacity.asked(ticket, now);
-    return isAdmitted && this.opensAt(ticket.applicant.cost) <= now + INSTANT && (this.waiting === 0 || !dispatcher.next(now));
+    return (
+      isAdmitted &&
+      this.opensAt(ticket.applicant.cost) <= now + INSTANT &&
+      (this.waiting === 0 || !dispatcher.next(now))
+    );
   }
 
   private passesFreely({ applicant }: Ticket): boolean {

@@ -7,11 +7,11 @@ import type { Remote } from './remote.js';
 /** A lease can be spent for this long. Allowing for the sweep, its unspent tokens are refunded within 250 ms. */
 const LEASE_TIME = 200;
 const REMEMBER_FOR = SECOND;
-/** A key with this many requests within LEASE_TIME is busy, and gets a lease. */
-const BUSY = 8;
+/** A key with this many requests within LEASE_TIME is busy, and gets a lease. Fewer will do if the remote is far away. */
+const BUSY = { near: 8, far: 3 };
 
 /** Tokens that have been paid for and not yet spent. */
-interface Lease {
+export interface Lease {
   receipt: Charge;
   left: number;
   until: number;
@@ -28,6 +28,9 @@ export class LeaseCache {
   private answeredAt = 0;
   private demand = 0;
   private formerDemand = 0;
+  /** How long the last call took. */
+  private roundTrip = 0;
+  private renewed: Lease | undefined;
 
   constructor(
     private readonly rule: Rule,
@@ -85,21 +88,31 @@ export class LeaseCache {
 
   /** The extra tokens to ask for with `charge`: enough for the followers, and a new lease if the key is busy. */
   drawsFor(charge: Charge): Charge[] {
-    const { processes } = this.remote;
     const draws: Charge[] = [];
     if (this.backlog > 0) draws.push(Object.assign(charge.copy(), { cost: this.backlog, part: 1 }));
-    const demand = Math.max(this.demand, this.formerDemand);
-    // All leases together come to at most a tenth of the capacity, and to half of what remains.
-    const cost = Math.min(2 * demand, Math.floor(this.rule.capacity / 10 / processes));
-    if (demand >= BUSY * charge.cost && cost >= charge.cost) {
-      this.release(Infinity);
-      draws.push(Object.assign(charge.copy(), { cost, part: 1 / (2 * processes), hold: LEASE_TIME }));
-    }
-    return draws;
+    const lease = this.leaseDraw(charge, 0);
+    if (!lease) return draws;
+    this.release(Infinity);
+    return [...draws, lease];
+  }
+
+  /** The next lease, if it should be asked for now so that it comes before the last one ends. */
+  renewalFor(charge: Charge, now: number): Charge | undefined {
+    const last = this.leases.at(-1);
+    if (!last || last.until === Infinity || last === this.renewed || this.followers) return undefined;
+    const margin = 1.5 * this.roundTrip;
+    if (last.until - now > margin && last.left > (this.recentDemand * margin) / LEASE_TIME) return undefined;
+    this.renewed = last;
+    this.release(now);
+    return this.leaseDraw(
+      charge,
+      this.leases.reduce((sum, { left }) => sum + left, 0),
+    );
   }
 
   /** Stores paid draws as leases. Each is timed from `askedAt`, so it expires here no later than at the remote. */
-  receive(draws: readonly Charge[], askedAt: number): void {
+  receive(draws: readonly Charge[], askedAt: number, now: number): void {
+    this.roundTrip = now - askedAt;
     for (const receipt of draws) {
       if (!receipt.paid) continue;
       const time = this.rule.kind === 'quota' ? Math.min(receipt.hold, receipt.resetIn) : receipt.hold;
@@ -133,5 +146,18 @@ export class LeaseCache {
       !this.followers &&
       !(this.answer && now - this.answeredAt < REMEMBER_FOR)
     );
+  }
+
+  private get recentDemand(): number {
+    return Math.max(this.demand, this.formerDemand);
+  }
+
+  /** All leases together come to at most a tenth of the capacity, and to half of what remains. */
+  private leaseDraw(charge: Charge, inHand: number): Charge | undefined {
+    const { recentDemand, remote, rule, roundTrip } = this;
+    const cost = Math.min(2 * recentDemand, Math.floor(rule.capacity / 10 / remote.processes) - inHand);
+    const busy = Math.max(BUSY.far, Math.min(BUSY.near, LEASE_TIME / 2 / roundTrip));
+    if (recentDemand < busy * charge.cost || cost < charge.cost) return undefined;
+    return Object.assign(charge.copy(), { cost, paid: false, part: 1 / (2 * remote.processes), hold: LEASE_TIME });
   }
 }

@@ -3,7 +3,7 @@ import type { Clock, Timer } from '../util/time/clock.js';
 import type { Rule } from '../config/rules.js';
 import { undo, type Charge } from '../limits/charge.js';
 import type { Store } from '../limits/store.js';
-import { LeaseCache } from './lease-cache.js';
+import { LeaseCache, type Lease } from './lease-cache.js';
 import type { Remote } from './remote.js';
 
 const SWEEP_EVERY = 50;
@@ -92,8 +92,23 @@ export class LeasingStore implements Store {
         awaited!.followers!.push({ cost, retry });
       });
     }
-    leases.forEach((lease, i) => lease && caches[i]!.pay(charges[i]!, lease));
+    leases.forEach((lease, i) => lease && this.pay(charges[i]!, caches[i]!, lease, now));
     return (isCovered && !isRefused) || this.ask(charges, caches, now);
+  }
+
+  private pay(charge: Charge, cache: LeaseCache, lease: Lease, now: number): void {
+    cache.pay(charge, lease);
+    const renewal = cache.renewalFor(charge, now);
+    if (!renewal) return;
+    cache.followers = [];
+    // If this fails, the next request that finds no lease makes its own call.
+    void this.remote
+      .decide([], [renewal])
+      .then(
+        () => cache.receive([renewal], now, this.clock.now()),
+        () => {},
+      )
+      .then(() => this.serveFollowers(cache));
   }
 
   /** Asks the remote about the charges that no lease has paid. */
@@ -115,7 +130,7 @@ export class LeasingStore implements Store {
       for (const { charge, cache, draws } of asked) {
         charge.undo = () => (cache ?? this.remote).refund(charge);
         cache?.remember(charge, now);
-        if (draws) cache!.receive(draws, askedAt);
+        if (draws) cache!.receive(draws, askedAt, now);
       }
       return admitted;
     } finally {

@@ -45,13 +45,24 @@ t.test("a limit and a turn are asked for together, and a refused request's turn 
   const [redis, upstream] = [await startRedis(t), await service(t)];
   const relay = await relayTo(t, redis.port, 20);
   const limits = { rate: '1/h', lease: false };
-  const gateway = await startWeir(t, protecting({ url: relay.url, timeout: '20s' }, upstream.url, { rate: '1/min', burst: 2 }, { limits }));
-  const ledger = (field) => redis.client.eval(`return cmsgpack.unpack(redis.call('GET', KEYS[1])).${field}`, 1, 'weir:v1:protect:{app}');
-  await until(() => ledger('paidAt').then(() => true, () => false));
+  const gateway = await startWeir(
+    t,
+    protecting({ url: relay.url, timeout: '20s' }, upstream.url, { rate: '1/min', burst: 2 }, { limits }),
+  );
+  const ledger = (field) =>
+    redis.client.eval(`return cmsgpack.unpack(redis.call('GET', KEYS[1])).${field}`, 1, 'weir:v1:protect:{app}');
+  await until(() =>
+    ledger('paidAt').then(
+      () => true,
+      () => false,
+    ),
+  );
   const link = relay.links.find(({ sent }) => /\beval/.test(sent));
   link.far.pause();
   const first = gateway.send();
-  await until(async () => (await ledger('members[1].dealt')) === 1 && (await redis.client.keys('*bucket*')).length === 1);
+  await until(
+    async () => (await ledger('members[1].dealt')) === 1 && (await redis.client.keys('*bucket*')).length === 1,
+  );
   link.far.resume();
   t.equal((await first).status, 200);
   t.same(await statusesOf(3, () => gateway.send()), [429, 429, 429]);
@@ -63,9 +74,12 @@ t.test('the cap holds when one gateway alone is cut off, and it rejoins', needsR
   const [redis, upstream] = [await startRedis(t), await heldService(t)];
   const relay = await relayTo(t, redis.port, 1);
   const [near, far] = await Promise.all(
-    [redis.url, relay.url].map((url) => startWeir(t, protecting({ url, timeout: '1s' }, upstream.url, { concurrency: 4 }))),
+    [redis.url, relay.url].map((url) =>
+      startWeir(t, protecting({ url, timeout: '1s' }, upstream.url, { concurrency: 4 })),
+    ),
   );
-  const send = (gateway, from) => rawClient(t, gateway.port, 'GET / HTTP/1.1\r\nHost: a\r\n\r\n', { localAddress: `127.0.0.${from}` });
+  const send = (gateway, from) =>
+    rawClient(t, gateway.port, 'GET / HTTP/1.1\r\nHost: a\r\n\r\n', { localAddress: `127.0.0.${from}` });
   for (let n = 0; n < 10; n++) send(near, 2 + n);
   await until(() => upstream.held.length === 4);
   relay.isCut = true;
@@ -98,7 +112,12 @@ t.test('a wake-up connection that goes silent is replaced', needsRedis, async (t
 t.test("a Cluster's connection that goes silent is replaced", needsRedis, async (t) => {
   const [port, bus] = [await freePort(), await freePort()];
   const relay = await relayTo(t, port);
-  const settings = ['cluster-enabled yes', `cluster-port ${bus}`, 'cluster-announce-ip 127.0.0.1', `cluster-announce-port ${relay.port}`];
+  const settings = [
+    'cluster-enabled yes',
+    `cluster-port ${bus}`,
+    'cluster-announce-ip 127.0.0.1',
+    `cluster-announce-port ${relay.port}`,
+  ];
   const { client } = await startRedis(t, settings, { port });
   await client.cluster('ADDSLOTSRANGE', 0, 16383);
   await until(async () => /cluster_state:ok/.test(await client.cluster('INFO')));
@@ -112,10 +131,14 @@ t.test("a Cluster's connection that goes silent is replaced", needsRedis, async 
 
 t.test('sharing goes on while a Cluster moves its hash slots', needsRedis, async (t) => {
   const [{ cluster, nodes }, upstream] = [await startCluster(t), await service(t)];
-  const limits = [{ rate: '10/h', lease: false }, { algorithm: 'quota', rate: '100/month', lease: false }];
+  const limits = [
+    { rate: '10/h', lease: false },
+    { algorithm: 'quota', rate: '100/month', lease: false },
+  ];
   const config = protecting({ cluster, timeout: '1s' }, upstream.url, { concurrency: 2 }, { limits });
   const fleet = [await startWeir(t, config), await startWeir(t, config)];
-  const passing = async (count) => (await statusesOf(count, (i) => fleet[i % 2].send())).filter((status) => status === 200).length;
+  const passing = async (count) =>
+    (await statusesOf(count, (i) => fleet[i % 2].send())).filter((status) => status === 200).length;
   t.equal(await passing(3), 3);
 
   const ids = await Promise.all(nodes.map(({ client }) => client.cluster('MYID')));
@@ -130,7 +153,8 @@ t.test('sharing goes on while a Cluster moves its hash slots', needsRedis, async
   }
   const moveKeys = async (count) => {
     for (const { slot, to, source } of moves)
-      for (const key of await source.cluster('GETKEYSINSLOT', slot, count)) await source.migrate('127.0.0.1', nodes[to].port, key, 0, 5000);
+      for (const key of await source.cluster('GETKEYSINSLOT', slot, count))
+        await source.migrate('127.0.0.1', nodes[to].port, key, 0, 5000);
   };
   await sleep(1200);
   await moveKeys(1);
@@ -138,7 +162,8 @@ t.test('sharing goes on while a Cluster moves its hash slots', needsRedis, async
   await sleep(1200);
   await moveKeys(10);
   t.equal(await passing(2), 2);
-  for (const { slot, to } of moves) for (const node of [nodes[to], ...nodes]) await node.client.cluster('SETSLOT', slot, 'NODE', ids[to]);
+  for (const { slot, to } of moves)
+    for (const node of [nodes[to], ...nodes]) await node.client.cluster('SETSLOT', slot, 'NODE', ids[to]);
   t.equal(await passing(6), 2);
   t.same(fleet.map(outages), [0, 0]);
   for (const gateway of fleet) t.equal(await gateway.metric('fallback_decisions_total'), 0);
@@ -152,7 +177,11 @@ t.test('each node of a Cluster, each sentinel and their master is asked for by n
     const server = createTlsServer({ cert, key }, (near) => {
       if (near.servername !== 'localhost') return near.destroy();
       const far = connect(port, '127.0.0.1').on('error', () => near.destroy());
-      near.on('error', () => {}).on('close', () => far.destroy()).pipe(far).pipe(near);
+      near
+        .on('error', () => {})
+        .on('close', () => far.destroy())
+        .pipe(far)
+        .pipe(near);
     });
     return listen(t, server);
   };
@@ -164,14 +193,24 @@ t.test('each node of a Cluster, each sentinel and their master is asked for by n
 
   const port = await freePort();
   const front = await byName(port);
-  const announced = ['cluster-announce-hostname localhost', 'cluster-preferred-endpoint-type hostname', `cluster-announce-port ${front.port}`];
-  const { client } = await startRedis(t, ['cluster-enabled yes', `cluster-port ${await freePort()}`, ...announced], { port });
+  const announced = [
+    'cluster-announce-hostname localhost',
+    'cluster-preferred-endpoint-type hostname',
+    `cluster-announce-port ${front.port}`,
+  ];
+  const { client } = await startRedis(t, ['cluster-enabled yes', `cluster-port ${await freePort()}`, ...announced], {
+    port,
+  });
   await client.cluster('ADDSLOTSRANGE', 0, 16383);
   await until(async () => /cluster_state:ok/.test(await client.cluster('INFO')));
   await works({ cluster: `localhost:${front.port}` });
 
   const master = await byName((await startRedis(t)).port);
-  const watching = ['sentinel resolve-hostnames yes', 'sentinel announce-hostnames yes', `sentinel monitor main localhost ${master.port} 1`];
+  const watching = [
+    'sentinel resolve-hostnames yes',
+    'sentinel announce-hostnames yes',
+    `sentinel monitor main localhost ${master.port} 1`,
+  ];
   const sentinel = await byName((await startRedis(t, watching, { args: ['--sentinel'] })).port);
   await works({ sentinel: { name: 'main', nodes: `localhost:${sentinel.port}` } });
 });

@@ -20,7 +20,11 @@ function watch(fleet, duration) {
 }
 
 t.test('when one gateway alone is cut off, the cap holds for 7 s, and after that but for its share', async (t) => {
-  for (const [busyBefore, cut] of [[[0, 1], 0], [[0], 0], [[1], 0]]) {
+  for (const [busyBefore, cut] of [
+    [[0, 1], 0],
+    [[0], 0],
+    [[1], 0],
+  ]) {
     const fleet = fleetOf({ concurrency: 8 }, 40, { size: 2, delay: 5 });
     flood(fleet, busyBefore, 400, 3000);
     fleet.advance(3000);
@@ -116,39 +120,49 @@ const world = fc.record({
   seed: fc.integer({ min: 1, max: 1000 }),
 });
 
-t.test('the cap holds through any delays, losses, deaths and short partitions, and the fleet then recovers', async (t) => {
-  const holds = ({ size, concurrency, time, delays: [least, spread], loss, seed }, mishaps) => {
-    const delay = (random) => least + spread * random();
-    const fleet = varying(time, (service) => fleetOf({ concurrency }, service, { size, delay, seed }));
-    const capacity = (1000 * concurrency) / time;
-    fleet.stream(capacity / 2, 2000, {}, seed);
-    fleet.advance(2000);
-    fleet.loss = loss;
-    for (const { after, what, length, ...rest } of mishaps) {
-      const gateway = rest.gateway % size;
-      const connections = what === 'cut all' ? fleet.connections : [fleet.connections[gateway]];
-      const [field, value] = what === 'deafen' ? ['isListening', false] : ['isCut', true];
-      fleet.advance(after);
-      if (what === 'flood' || what === 'trickle') flood(fleet, [gateway], capacity * (what === 'flood' ? 1.5 : 0.1), length);
-      else if (what === 'kill') gateway > 0 && fleet.kill(gateway);
-      else if (what === 'lose data') fleet.ledgers.clear();
-      else if (fleet.connections.every(({ isUp, isCut, isDead }) => isDead || (isUp && !isCut))) {
-        for (const connection of connections) connection[field] = value;
-        fleet.clock.after(length, () => connections.forEach((connection) => (connection[field] = !value)));
+t.test(
+  'the cap holds through any delays, losses, deaths and short partitions, and the fleet then recovers',
+  async (t) => {
+    const holds = ({ size, concurrency, time, delays: [least, spread], loss, seed }, mishaps) => {
+      const delay = (random) => least + spread * random();
+      const fleet = varying(time, (service) => fleetOf({ concurrency }, service, { size, delay, seed }));
+      const capacity = (1000 * concurrency) / time;
+      fleet.stream(capacity / 2, 2000, {}, seed);
+      fleet.advance(2000);
+      fleet.loss = loss;
+      for (const { after, what, length, ...rest } of mishaps) {
+        const gateway = rest.gateway % size;
+        const connections = what === 'cut all' ? fleet.connections : [fleet.connections[gateway]];
+        const [field, value] = what === 'deafen' ? ['isListening', false] : ['isCut', true];
+        fleet.advance(after);
+        if (what === 'flood' || what === 'trickle')
+          flood(fleet, [gateway], capacity * (what === 'flood' ? 1.5 : 0.1), length);
+        else if (what === 'kill') gateway > 0 && fleet.kill(gateway);
+        else if (what === 'lose data') fleet.ledgers.clear();
+        else if (fleet.connections.every(({ isUp, isCut, isDead }) => isDead || (isUp && !isCut))) {
+          for (const connection of connections) connection[field] = value;
+          fleet.clock.after(length, () => connections.forEach((connection) => (connection[field] = !value)));
+        }
       }
-    }
-    fleet.loss = 0;
-    fleet.advance(10_000);
-    flood(fleet, [0], 2 * capacity, 4000);
-    fleet.advance(2000);
-    const before = fleet.sent.length;
-    fleet.advance(2000);
-    assert.ok(fleet.mostInService <= concurrency, `${fleet.mostInService} at the service`);
-    assert.ok(fleet.sent.length - before > 0.85 * 2 * capacity, `${fleet.sent.length - before} sent`);
-    assert.ok(fleet.requests.every(({ status, context, arrivedAt }) => status || !context || arrivedAt > fleet.clock.now() - 2000));
-  };
-  t.doesNotThrow(() => fc.assert(fc.property(world, fc.array(mishap, { maxLength: 10, size: 'max' }), holds), seeded(60)));
-});
+      fleet.loss = 0;
+      fleet.advance(10_000);
+      flood(fleet, [0], 2 * capacity, 4000);
+      fleet.advance(2000);
+      const before = fleet.sent.length;
+      fleet.advance(2000);
+      assert.ok(fleet.mostInService <= concurrency, `${fleet.mostInService} at the service`);
+      assert.ok(fleet.sent.length - before > 0.85 * 2 * capacity, `${fleet.sent.length - before} sent`);
+      assert.ok(
+        fleet.requests.every(
+          ({ status, context, arrivedAt }) => status || !context || arrivedAt > fleet.clock.now() - 2000,
+        ),
+      );
+    };
+    t.doesNotThrow(() =>
+      fc.assert(fc.property(world, fc.array(mishap, { maxLength: 10, size: 'max' }), holds), seeded(60)),
+    );
+  },
+);
 
 t.test('the pace holds through any steady delays, lost bulletins and deaths', async (t) => {
   const holds = ({ size, delays: [delay], loss, seed }, perSecond, burst, mishaps) => {
@@ -164,5 +178,7 @@ t.test('the pace holds through any steady delays, lost bulletins and deaths', as
     assert.ok(excessOver(perSecond, burst, fleet.sent) <= 0);
   };
   const figures = [fc.constantFrom(3, 50, 500), fc.constantFrom(1, 3, 40)];
-  t.doesNotThrow(() => fc.assert(fc.property(world, ...figures, fc.array(mishap, { maxLength: 8, size: 'max' }), holds), seeded(60)));
+  t.doesNotThrow(() =>
+    fc.assert(fc.property(world, ...figures, fc.array(mishap, { maxLength: 8, size: 'max' }), holds), seeded(60)),
+  );
 });

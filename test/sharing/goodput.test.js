@@ -31,7 +31,10 @@ for (const [name, upstream] of Object.entries(UPSTREAMS)) {
     const alone = overload(upstream, 7).sent.length;
     for (const [distance, delay] of Object.entries(DISTANCES)) {
       for (const [spread, balancer] of Object.entries(BALANCERS)) {
-        for (const [size, clients] of [[2, 7], [6, spread === 'even' ? 7 : 5000]]) {
+        for (const [size, clients] of [
+          [2, 7],
+          [6, spread === 'even' ? 7 : 5000],
+        ]) {
           const { world, sent, calls } = overload(upstream, clients, { size, delay, balancer });
           const heartbeats = (size * upstream.length) / 1000;
           const what = `${size} gateways, ${distance}, ${spread}`;
@@ -39,7 +42,8 @@ for (const [name, upstream] of Object.entries(UPSTREAMS)) {
           if (upstream.perSecond >= 1000) t.ok(sent.length >= 20 * (calls + heartbeats), `${what}: ${calls} calls`);
           // Under jitter, the gateways' readings of the coordinator's clock differ by part of that.
           const slack = typeof delay === 'number' ? 5 : 5 + 19;
-          if (upstream.protect.rate) t.ok(excessOver(upstream.perSecond, 1, world.sent, slack) <= 0, `${what}: the pace`);
+          if (upstream.protect.rate)
+            t.ok(excessOver(upstream.perSecond, 1, world.sent, slack) <= 0, `${what}: the pace`);
           else t.equal(world.mostInService, 8, what);
         }
       }
@@ -50,7 +54,13 @@ for (const [name, upstream] of Object.entries(UPSTREAMS)) {
 const CROWDS = { 'a flood': [40, 1, 600], 'a flood on a slow service': [120, 1, 600], 'a crowd': [120, 12, 25] };
 
 t.test('users are served through a round-robin balancer', async (t) => {
-  for (const [size, delay] of [[2, 20], [3, 1], [6, 5], [6, 20], [6, DISTANCES['1 to 20 ms']]]) {
+  for (const [size, delay] of [
+    [2, 20],
+    [3, 1],
+    [6, 5],
+    [6, 20],
+    [6, DISTANCES['1 to 20 ms']],
+  ]) {
     for (const [name, [time, count, perSecond]] of Object.entries(CROWDS)) {
       const fleet = varying(time, place(protecting({ concurrency: 8, max_wait: '1s' }), { size, delay }));
       for (let n = 0; n < 20; n++) fleet.stream(1, 10_000, { from: client(n + 1), isUser: true }, n + 1);

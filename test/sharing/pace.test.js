@@ -11,7 +11,9 @@ t.test('the pace holds for all together', async (t) => {
     for (const burst of [1, 2, 50]) {
       const fleet = fleetOf({ rate: `${5 * perSecond}/5s`, burst, max_wait: '10s' }, { delay: 5 });
       const duration = 100_000 / perSecond + 2000;
-      fleet.gateways.forEach((_, gateway) => fleet.stream(perSecond * (gateway + 1), duration, { gateway }, gateway + 1));
+      fleet.gateways.forEach((_, gateway) =>
+        fleet.stream(perSecond * (gateway + 1), duration, { gateway }, gateway + 1),
+      );
       fleet.advance(duration);
       t.ok(fleet.sent.length > (0.97 * perSecond * duration) / 1000, `${fleet.sent.length} at ${perSecond}/s`);
       t.ok(excessOver(perSecond, burst, fleet.sent) <= 0, `with a burst of ${burst}`);
@@ -40,9 +42,13 @@ t.test('costs of 1 and 20 never exceed the pace', async (t) => {
   const costly = { url: '/costly', cost: 20, from: client(2) };
   const mixes = {
     'by client': (fleet) => (fleet.stream(600, 20_000, {}, 1), fleet.stream(40, 20_000, costly, 2)),
-    'by gateway': (fleet) => (fleet.stream(600, 20_000, { gateway: 0 }, 1), fleet.stream(40, 20_000, { ...costly, gateway: 1 }, 2)),
+    'by gateway': (fleet) => (
+      fleet.stream(600, 20_000, { gateway: 0 }, 1),
+      fleet.stream(40, 20_000, { ...costly, gateway: 1 }, 2)
+    ),
     'at random': (fleet) => fleet.stream(100, 20_000, () => (random() < 0.5 ? {} : { ...costly, from: client(1) }), 1),
-    'seldom costly': (fleet) => fleet.stream(500, 20_000, () => (random() < 0.95 ? {} : { ...costly, from: client(1) }), 1),
+    'seldom costly': (fleet) =>
+      fleet.stream(500, 20_000, () => (random() < 0.95 ? {} : { ...costly, from: client(1) }), 1),
   };
   for (const [name, mix] of Object.entries(mixes)) {
     const fleet = fleetOf({ rate: '400/s', max_wait: '1s' }, { delay: 5 }, { routes });
@@ -68,7 +74,10 @@ t.test('a request on an idle upstream waits for about one round trip, even if it
     const fleet = fleetOf({ rate: '1/s', ...bound }, { delay: 20 });
     fleet.advance(20_000);
     for (let n = 0; n < 5; n++) (fleet.send(), fleet.advance(1500));
-    t.ok(fleet.requests.every(({ sentAt, arrivedAt }) => sentAt - arrivedAt < 45), JSON.stringify(bound));
+    t.ok(
+      fleet.requests.every(({ sentAt, arrivedAt }) => sentAt - arrivedAt < 45),
+      JSON.stringify(bound),
+    );
   }
 });
 

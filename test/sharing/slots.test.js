@@ -11,7 +11,8 @@ const sentBy = (fleet, since) =>
 
 /** Clients that each send their next request as soon as they have an answer. */
 function keepBusy(fleet, count, request) {
-  const send = (n) => fleet.send({ from: client(1000 + n), ...request, onFinished: () => fleet.clock.after(1, () => send(n)) });
+  const send = (n) =>
+    fleet.send({ from: client(1000 + n), ...request, onFinished: () => fleet.clock.after(1, () => send(n)) });
   for (let n = 0; n < count; n++) send(n);
 }
 
@@ -31,7 +32,13 @@ t.test('slots are shared in proportion to waiting clients, and hardly idle', asy
 });
 
 t.test('a gateway that has been quiet gets a slot within three round trips and one service time', async (t) => {
-  for (const [size, concurrency, time] of [[2, 8, 5], [6, 8, 5], [6, 8, 500], [3, 1, 40], [6, 2, 5]]) {
+  for (const [size, concurrency, time] of [
+    [2, 8, 5],
+    [6, 8, 5],
+    [6, 8, 500],
+    [3, 1, 40],
+    [6, 2, 5],
+  ]) {
     for (const delay of [1, 5, 20]) {
       const fleet = fleetOf({ concurrency, max_wait: '5s' }, time, { size, delay });
       for (let gateway = 1; gateway < size; gateway++) keepBusy(fleet, 20, { gateway });
@@ -42,7 +49,10 @@ t.test('a gateway that has been quiet gets a slot within three round trips and o
         fleet.advance(time + 200);
         waits.push(request.sentAt - request.arrivedAt);
       }
-      t.ok(Math.max(...waits) <= 6 * delay + time, `${size} on ${concurrency}, ${time} ms, ${delay} ms: ${waits.map(Math.round)}`);
+      t.ok(
+        Math.max(...waits) <= 6 * delay + time,
+        `${size} on ${concurrency}, ${time} ms, ${delay} ms: ${waits.map(Math.round)}`,
+      );
     }
   }
 });
@@ -101,7 +111,10 @@ t.test('high priority at one gateway is not refused for 150 low clients at anoth
         const high = fleet.requests.filter(({ url }) => url === '/high');
         const total = fleet.sentSince(2500).length / 6 / (protect.rate ? 200 : 8000 / time);
         t.same(high.filter(({ status }) => status !== 200).length, 0, `${distance}, ${time} ms`);
-        t.ok(total > (time === 5 || protect.rate ? 0.75 : 0.6), `and the low get all but the room that they leave: ${total}`);
+        t.ok(
+          total > (time === 5 || protect.rate ? 0.75 : 0.6),
+          `and the low get all but the room that they leave: ${total}`,
+        );
       }
     }
   }
@@ -120,7 +133,10 @@ t.test('a flooder that reaches four gateways gets what a heavy client at one doe
 
 t.test('with no queue or no wait allowed, a free upstream is still used', async (t) => {
   for (const bound of [{ queue: 0 }, { max_wait: '0s' }]) {
-    for (const gateways of [[0, 0, 1, 1, 1], [0, 0, 0, 0, 0]]) {
+    for (const gateways of [
+      [0, 0, 1, 1, 1],
+      [0, 0, 0, 0, 0],
+    ]) {
       const fleet = fleetOf({ concurrency: 3, ...bound }, 100);
       const requests = gateways.map((gateway, n) => fleet.send({ gateway, from: client(n) }));
       fleet.advance(20);
@@ -141,7 +157,11 @@ t.test('a pause that one gateway is asked for holds for all', async (t) => {
 });
 
 t.test('concurrency: auto learns from every gateway, whichever leads', async (t) => {
-  for (const [workers, rates] of [[20, [300, 300, 300]], [100, [0.5, 1500, 1500]], [100, [0.5, 0.5, 3000]]]) {
+  for (const [workers, rates] of [
+    [20, [300, 300, 300]],
+    [100, [0.5, 1500, 1500]],
+    [100, [0.5, 0.5, 3000]],
+  ]) {
     const free = Array(workers).fill(0);
     const service = (_, reply) => {
       const [worker, now] = [free.indexOf(Math.min(...free)), fleet.clock.now()];
@@ -174,7 +194,9 @@ t.test('slow work at every gateway gets its turn at the room that is left', asyn
   fleet.stream(100, 40_000, { url: '/page' }, 1);
   for (let gateway = 0; gateway < 6; gateway++) keepBusy(fleet, 3, { gateway, url: '/export', takes: 1000 });
   fleet.advance(40_000);
-  const exports = fleet.gateways.map((_, i) => fleet.sentSince(5000, ({ gateway, takes }) => takes && gateway === i).length);
+  const exports = fleet.gateways.map(
+    (_, i) => fleet.sentSince(5000, ({ gateway, takes }) => takes && gateway === i).length,
+  );
   t.ok(Math.min(...exports) >= Math.max(...exports) / 3 && Math.min(...exports) > 5, `${exports}`);
 });
 

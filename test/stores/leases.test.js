@@ -32,6 +32,22 @@ t.test('a busy key needs few calls, and is then decided at once', async (t) => {
   t.equal(answers.filter((answer) => answer === true).length, 5000 - calls.length);
 });
 
+t.test('a busy key waits for no call, though the remote is 40 ms away', async (t) => {
+  for (const gap of [2, 40]) {
+    const { instance, clock, settle } = inPrimary();
+    const { store, remote } = instance();
+    const decide = remote.decide.bind(remote);
+    remote.decide = (...args) => new Promise((resolve) => clock.after(40, resolve)).then(() => decide(...args));
+    const [limit, answers] = [limitOf({ rate: '100000/s' }), []];
+    while (answers.length < 1500 / gap) {
+      answers.push(store.take([chargeOf(limit)]));
+      clock.advance(gap);
+      await settle();
+    }
+    t.same(new Set(answers.slice(500 / gap)), new Set([true]), `one request in ${gap} ms`);
+  }
+});
+
 t.test('leases stay within a tenth of the burst, for all processes together', async (t) => {
   const calls = await callsFor(t, { rate: '1000/s' }, oneByOne(500));
   t.equal(Math.max(...calls.flatMap(({ args }) => args[1].map(({ cost }) => cost))), 50);

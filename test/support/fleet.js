@@ -87,7 +87,11 @@ export class Fleet {
   ledgers = new Map();
 
   /** `delay` is the time each way, or a function that draws one. */
-  constructor(settings, service, { size = 3, delay = 1, balancer = BALANCERS.even, seed = 1, requestsPerCall = 20 } = {}) {
+  constructor(
+    settings,
+    service,
+    { size = 3, delay = 1, balancer = BALANCERS.even, seed = 1, requestsPerCall = 20 } = {},
+  ) {
     Object.assign(this, { size, balancer, requestsPerCall, random: randomFrom(seed) });
     this.delay = typeof delay === 'function' ? delay : () => delay;
     const serve = (request, reply) => {

@@ -18,7 +18,10 @@ function forward(from, to, link, relay) {
     const delay = typeof relay.delay === 'function' ? relay.delay(Math.random) : relay.delay;
     if (queue.push({ chunk, at: performance.now() + delay }) === 1) flush();
   };
-  from.on('data', pass).on('close', () => pass()).on('error', () => {});
+  from
+    .on('data', pass)
+    .on('close', () => pass())
+    .on('error', () => {});
 }
 
 /**

@@ -12,8 +12,13 @@ const FLOOD = { share: 1 / 3, burst: SECOND, step: SECOND / 8 };
 /** In an overload, a client that has asked lightly for this long becomes a regular, while regulars take under half. */
 const ACQUAINTANCE = { time: MINUTE, requests: 10 };
 
-const share = (key: string, weight: number): Group => ({ key, weight });
-const SHARES: Record<Standing, { light: readonly [Group]; heavy: Group }> = {
+/** One of the six groups into which each lane divides. */
+interface Share extends Group {
+  isHeavy: boolean;
+}
+
+const share = (key: string, weight: number): Share => ({ key, weight, isHeavy: key.startsWith('heavy') });
+const SHARES: Record<Standing, { light: readonly [Share]; heavy: Share }> = {
   regular: { light: [share('light regulars', 128)], heavy: share('heavy regulars', 64) },
   returning: { light: [share('light returning', 24)], heavy: share('heavy returning', 8) },
   stranger: { light: [share('light strangers', 8)], heavy: share('heavy strangers', 1) },
@@ -22,7 +27,10 @@ const CROWD_WEIGHT = 4;
 /** No client's key has a space. */
 const LIGHT_IN_CROWD = share('light clients', 8);
 
-export const ALL_SHARES = Object.values(SHARES).flatMap(({ light, heavy }) => [...light, heavy]);
+export const ALL_SHARES: readonly (Group & Partial<Share>)[] = Object.values(SHARES).flatMap(({ light, heavy }) => [
+  ...light,
+  heavy,
+]);
 export const EVERYONE = SHARES.stranger.light;
 
 /** What an ordinary request is like at the moment. */
@@ -105,7 +113,8 @@ export class Standings {
   answered({ groups }: Ticket, { client }: Assessment, now: number): void {
     const share = groups[0]!;
     if (client.isRegular) client.regularAnswers++;
-    else if (now >= Math.max(this.pressedUntil.get(share) ?? 0, this.elsewhereUntil.get(share) ?? 0)) this.promote(client, now);
+    else if (now >= Math.max(this.pressedUntil.get(share) ?? 0, this.elsewhereUntil.get(share) ?? 0))
+      this.promote(client, now);
   }
 
   /** A ticket has been refused, or has joined a long line. */

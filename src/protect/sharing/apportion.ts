@@ -2,54 +2,53 @@
 import { ALL_SHARES } from '../learning/standings.js';
 import type { Claim, Report } from './report.js';
 
-export type Claimant = Pick<Report, 'state' | 'claims' | 'pinned' | 'credit' | 'isNewcomer'> & { owner: string; held: number };
+export interface Claimant extends Pick<Report, 'state' | 'claims' | 'pinned' | 'credit' | 'isNewcomer'> {
+  owner: string;
+  held: number;
+}
 
 export interface Division {
   /** Whether more slots are claimed than there are. */
   isContended: boolean;
-  /** For each claimant: its exact part, the whole slots that it is due, and those plus its part of the unclaimed ones. */
-  parts: { exact: number; due: number; target: number }[];
+  /** Each claimant's exact part, the whole slots that it is due, and those plus its part of the unclaimed ones. */
+  parts: { claimant: Claimant; exact: number; due: number; target: number }[];
 }
 
-interface Part {
-  demand: number;
-  weight: number;
-}
+/** Claims are rounded on their way, so this much of a slot is none. */
+const ROUNDING = 1e-2;
+/**
+ * What counts beside credit, in tenures, for a slot that does not divide. Moving a slot wastes a round trip of its time,
+ * so its holder has the advantage; but less so over a process that would otherwise have none.
+ */
+const ADVANTAGE = { onlySlot: { holder: 3, other: 2 }, furtherSlot: { holder: 2, other: -2 } };
 
 /** Each claimant's part of the pace. */
 export function dividePace(claimants: readonly Pick<Claimant, 'claims'>[]): number[] {
-  return apportion(1, claimants, ([, , , part]) => part);
+  return apportion(1, claimants, ({ part }) => part);
 }
 
-/** @param tenure how long a slot that does not divide stays with one process, before one that has none may take it */
+/** Slots that do not divide go to newcomers, and then to those who are owed the most, and so go round. */
 export function divideSlots(slots: number, claimants: readonly Claimant[], tenure: number): Division {
   const open = Math.max(0, slots - sum(claimants.map(({ pinned }) => pinned)));
-  const held = claimants.map(({ held, pinned }) => held - pinned);
-  const exact = apportion(open, claimants, ([, , , , slots]) => slots);
-  // Slots that do not divide go to those who are owed the most, and so go round. Moving one costs a round trip of its
-  // time, so its holder has the advantage; less so over a process that would have none.
-  const due = rounded(exact, claimants, (i, whole) => {
-    const { credit, isNewcomer } = claimants[i]!;
-    const advantage = held[i]! > whole ? (whole > 0 ? 2 : 3) : whole > 0 ? -2 : 2;
-    return isNewcomer && whole === 0 ? Number.MAX_SAFE_INTEGER : credit + tenure * (exact[i]! - whole + advantage);
+  const exact = apportion(open, claimants, ({ slots }) => slots);
+  const due = rounded(exact, claimants, ({ held, pinned, credit, isNewcomer }, whole) => {
+    const advantage = ADVANTAGE[whole > 0 ? 'furtherSlot' : 'onlySlot'][held - pinned > whole ? 'holder' : 'other'];
+    return isNewcomer && whole === 0 ? Number.MAX_SAFE_INTEGER : credit / tenure + advantage;
   });
-  const spare = spread(open - sum(due), claimants, due, held);
+  const spare = spread(open - sum(due), claimants, due);
   return {
-    isContended: sum(claimants.map(({ claims }) => slotsOf(claims))) > open + 1e-2,
-    parts: claimants.map(({ pinned }, i) => ({
-      exact: pinned + exact[i]!,
-      due: pinned + due[i]!,
-      target: pinned + due[i]! + spare[i]!,
+    isContended: sum(claimants.map(({ claims }) => slotsOf(claims))) > open + ROUNDING,
+    parts: claimants.map((claimant, i) => ({
+      claimant,
+      exact: claimant.pinned + exact[i]!,
+      due: claimant.pinned + due[i]!,
+      target: claimant.pinned + due[i]! + spare[i]!,
     })),
   };
 }
 
 export function slotsOf(claims: readonly Claim[]): number {
-  return sum(claims.map(([, , , , slots]) => slots));
-}
-
-export function partOf(claims: readonly Claim[]): number {
-  return sum(claims.map(([, , , part]) => part));
+  return sum(claims.map(({ slots }) => slots));
 }
 
 export function sum(values: readonly number[]): number {
@@ -63,12 +62,10 @@ function apportion(
   demandOf: (claim: Claim) => number,
 ): number[] {
   const exact = claimants.map(() => 0);
-  const all = claimants.flatMap(({ claims }, index) =>
-    claims.flatMap((claim) => {
-      const [[lane, share, weight], demand] = [claim, demandOf(claim)];
-      return demand > 0 ? { index, lane, share, demand, weight: weight || demand } : [];
-    }),
-  );
+  const all = claimants
+    .flatMap(({ claims }, index) => claims.map((claim) => ({ ...claim, index, demand: demandOf(claim) })))
+    .filter(({ demand }) => demand > 0)
+    .map((claim) => ({ ...claim, weight: claim.weight || claim.demand }));
   for (const lane of [...new Set(all.map(({ lane }) => lane))].sort()) {
     const shares = ALL_SHARES.map(({ weight }, share) => {
       const claims = all.filter((claim) => claim.lane === lane && claim.share === share);
@@ -83,30 +80,44 @@ function apportion(
 }
 
 /** Slots that nobody claims wait where the next requests are likely: one in each process, and the rest by traffic. */
-function spread(slots: number, claimants: readonly Claimant[], due: number[], held: number[]): number[] {
-  const traffic = claimants.map(({ claims }) => partOf(claims));
-  const floor = sum(traffic) / claimants.length + 1e-6;
-  const isAwake = claimants.map(({ state }) => state !== 'dormant');
-  const firsts = claimants.map((_, index) => ({ index, demand: Number(isAwake[index] && due[index] === 0), weight: 1 }));
-  const rest = claimants.map((_, index) => ({ index, demand: isAwake[index] ? slots : 0, weight: traffic[index]! + floor }));
+function spread(slots: number, claimants: readonly Claimant[], due: number[]): number[] {
+  const traffic = claimants.map(({ claims }) => sum(claims.map(({ part }) => part)));
+  const usual = sum(traffic) / claimants.length + 1e-6;
+  const awake = [...claimants.keys()].filter((index) => claimants[index]!.state !== 'dormant');
+  const firsts = awake.map((index) => ({ index, demand: Number(due[index] === 0), weight: 1 }));
+  const rest = awake.map((index) => ({ index, demand: slots, weight: traffic[index]! + usual }));
   const exact = claimants.map(() => 0);
-  for (const [{ index }, part] of fill(slots, firsts)) exact[index]! += part;
-  for (const [{ index }, part] of fill(Math.max(0, slots - sum(exact)), rest)) exact[index]! += part;
-  return rounded(exact, claimants, (i, whole) => exact[i]! - whole + Number(held[i]! > due[i]! + whole) + traffic[i]!);
+  for (const takers of [firsts, rest])
+    for (const [{ index }, part] of fill(Math.max(0, slots - sum(exact)), takers)) exact[index]! += part;
+  return rounded(
+    exact,
+    claimants,
+    ({ held, pinned }, whole, i) => Number(held - pinned > due[i]! + whole) + traffic[i]!,
+  );
 }
 
-/** Rounds each part down, and then up again for those with the highest `priority`, so that the sum stays. */
-function rounded(exact: number[], claimants: readonly Claimant[], priority: (i: number, whole: number) => number): number[] {
-  const whole = exact.map((part) => Math.floor(part + 1e-2));
-  const order = exact
-    .flatMap((part, i) => (part > whole[i]! + 1e-6 ? { i, priority: priority(i, whole[i]!) } : []))
-    .sort((a, b) => b.priority - a.priority || (claimants[a.i]!.owner < claimants[b.i]!.owner ? -1 : 1));
-  for (const { i } of order.slice(0, Math.max(0, Math.round(sum(exact)) - sum(whole)))) whole[i]!++;
-  return whole;
+/** Rounds each part down, and then up again for those whose fraction and `priority` are highest, so that the sum stays. */
+function rounded(
+  exact: number[],
+  claimants: readonly Claimant[],
+  priority: (claimant: Claimant, whole: number, index: number) => number,
+): number[] {
+  const parts = claimants.map((claimant, i) => {
+    const whole = Math.floor(exact[i]! + ROUNDING);
+    const fraction = exact[i]! - whole;
+    return { owner: claimant.owner, whole, fraction, rank: fraction + priority(claimant, whole, i) };
+  });
+  const spare = Math.max(0, Math.round(sum(exact)) - sum(parts.map(({ whole }) => whole)));
+  const owed = parts.filter(({ fraction }) => fraction > 1e-6);
+  for (const part of owed.sort((a, b) => b.rank - a.rank || (a.owner < b.owner ? -1 : 1)).slice(0, spare)) part.whole++;
+  return parts.map(({ whole }) => whole);
 }
 
 /** Weighted max-min fairness: each gets its demand, or its part of what those with smaller demands leave. */
-function fill<Item extends Part>(total: number, items: readonly Item[]): [Item, number][] {
+function fill<Item extends { demand: number; weight: number }>(
+  total: number,
+  items: readonly Item[],
+): [Item, number][] {
   let weight = sum(items.map((item) => item.weight));
   return items
     .toSorted((a, b) => a.demand / a.weight - b.demand / b.weight)

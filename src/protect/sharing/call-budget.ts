@@ -14,14 +14,14 @@ export class CallBudget {
 
   constructor(private readonly requestsPerCall: number) {}
 
+  get isRationed(): boolean {
+    return this.paidAt > 0;
+  }
+
   /** @param served the requests that all processes are granted in a millisecond */
   count(served: number, processes: number, now: number): void {
     const rate = Math.max(1 / SECOND, (USABLE * served) / this.requestsPerCall - processes * OTHER_CALLS);
     this.paidAt = served < BUSY ? 0 : Math.min(Math.max(this.paidAt, now) + 1 / rate, now + 2 * BURST);
-  }
-
-  get isRationed(): boolean {
-    return this.paidAt > 0;
   }
 
   allows(now: number): boolean {

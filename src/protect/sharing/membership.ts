@@ -49,6 +49,15 @@ export class Membership {
     return this.roster.members.length || this.coordinator.processes;
   }
 
+  get isLeased(): boolean {
+    return this.leasedUntil > -Infinity;
+  }
+
+  /** How long a slot or a place stays with one process while others want it, so that moving it wastes little. */
+  get tenure(): number {
+    return Math.max(5 * this.coordinator.requestsPerCall, 12 * this.remote.roundTrip, 20);
+  }
+
   get renewsAt(): number {
     const { last, coordinator } = this;
     if (!coordinator.isUp || !this.unwatch) return Infinity;

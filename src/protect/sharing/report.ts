@@ -1,12 +1,19 @@
 import type { Sample } from '../capacity/reading.js';
+import { LANES } from '../queue/ticket.js';
 import type { Cells } from '../usage.js';
 import type { Row } from './coordinator.js';
 
-/**
- * What one share of one lane asks for in one process: as a part of the whole upstream, and in slots. `weight` is that of
- * its heavy clients, and is 0 for a light share, whose clients stand in one line.
- */
-export type Claim = [lane: number, share: number, weight: number, part: number, slots: number];
+/** What one share of one lane asks for in one process. */
+export interface Claim {
+  lane: number;
+  /** Its place in ALL_SHARES. */
+  share: number;
+  /** Of its heavy clients. It is 0 for a light share, whose clients stand in one line. */
+  weight: number;
+  /** As a part of the whole upstream, and in slots. */
+  part: number;
+  slots: number;
+}
 
 /** What a process tells the others of itself. */
 export interface Report {
@@ -36,6 +43,7 @@ export interface Report {
 
 /** What has happened in a process since its last call. */
 export interface News {
+  isQueueing?: boolean;
   /** Clients that have become regulars, or have ceased to be. */
   regulars?: [client: string, isRegular: boolean][];
   /** For each share, how much longer it counts as overloaded. */
@@ -67,5 +75,6 @@ export const BLANK_REPORT: Report = {
 /** A process of release 0.1 has no report, and is taken for heavy regulars of normal priority. */
 export function reportOf({ report, held, asks }: Row): Report {
   if (report) return JSON.parse(report) as Report;
-  return { ...BLANK_REPORT, claims: [[1, 1, 1, 0, held + asks]], inUse: held, isShort: asks > 0 };
+  const claim = { lane: LANES.normal, share: 1, weight: 1, part: 0, slots: held + asks };
+  return { ...BLANK_REPORT, claims: [claim], inUse: held, isShort: asks > 0 };
 }

@@ -28,7 +28,8 @@ export class Roster {
   /** Takes in another process's call. */
   hear(bulletin: Bulletin): void {
     const { caller, rows } = bulletin;
-    if (!rows.some(({ owner }) => owner === caller)) this.members = this.members.filter(({ owner }) => owner !== caller);
+    if (!rows.some(({ owner }) => owner === caller))
+      this.members = this.members.filter(({ owner }) => owner !== caller);
     for (const row of rows) this.merge(row, bulletin, row.owner === caller, 0);
     this.version = Math.max(this.version, bulletin.version);
   }
@@ -64,7 +65,11 @@ export class Roster {
     if (!member && !hasReport) return;
     if (!member) this.members.push((member = { ...row, ...BLANK_REPORT, version: 0, reportVersion: 0, reportedAt: 0 }));
     const isNewer = (than: number): boolean => version > than || than <= outdated;
-    if (hasReport && isNewer(member.reportVersion) && (row.report !== member.report || row.seenAt !== member.reportedAt))
+    if (
+      hasReport &&
+      isNewer(member.reportVersion) &&
+      (row.report !== member.report || row.seenAt !== member.reportedAt)
+    )
       Object.assign(member, reportOf(row), { report: row.report, reportVersion: version, reportedAt: row.seenAt });
     if (isNewer(member.version)) Object.assign(member, row, { report: member.report, version });
   }

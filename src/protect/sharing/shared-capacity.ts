@@ -1,7 +1,6 @@
 import type { Protection } from '../../config/schema/upstreams.js';
 import type { Clock } from '../../util/time/clock.js';
 import { Capacity } from '../capacity/capacity.js';
-import { intervalOf } from '../capacity/pacer.js';
 import type { Slots } from '../capacity/slots.js';
 import type { Ticket } from '../queue/ticket.js';
 import { sum } from './apportion.js';
@@ -10,11 +9,10 @@ import { Negotiator, type CapacityUser } from './negotiator.js';
 
 /**
  * An upstream's capacity, shared with other processes. A request uses what this process holds, and never calls the
- * coordinator itself; the Negotiator sees to what is held.
+ * coordinator itself: the Negotiator sees to what is held. The base class's pacer serves while the coordinator is down.
  */
 export class SharedCapacity extends Capacity {
   private readonly negotiator: Negotiator;
-  private settings: Protection | undefined;
   private wasUp = true;
 
   constructor(
@@ -29,10 +27,9 @@ export class SharedCapacity extends Capacity {
   }
 
   override configure(settings: Protection, now: number): void {
-    this.settings = settings;
     this.slots.configure(settings.concurrency);
+    this.negotiator.configure(settings, now);
     this.paceAlone(now);
-    this.negotiator.configure(settings);
   }
 
   override get processes(): number {
@@ -40,33 +37,42 @@ export class SharedCapacity extends Capacity {
   }
 
   override opensAt(cost: number): number {
-    const { negotiator } = this;
+    const { slotLease, turnLease } = this.negotiator;
     const now = this.clock.now();
-    if (this.slots.inUse >= negotiator.usableSlots(now)) return Infinity;
-    if (negotiator.pace.interval === 0) return -Infinity;
+    if (this.slots.inUse >= slotLease.usable(now)) return Infinity;
+    if (turnLease.interval === 0) return -Infinity;
     return Math.min(this.turnAt(cost, now), this.coordinator.isUp ? Infinity : this.pacer.readyAt);
   }
 
   override get roomSlots(): number {
-    return this.coordinator.isUp ? this.slots.limit : Math.max(1, this.negotiator.usableSlots(this.clock.now()));
+    return this.coordinator.isUp ? this.slots.limit : Math.max(1, this.negotiator.slotLease.usable(this.clock.now()));
   }
 
   override get mayYield(): boolean {
-    return !this.coordinator.isUp || this.negotiator.places.hasPlace;
+    return !this.coordinator.isUp || this.negotiator.roomLease.hasPlace;
   }
 
   override get isUndecided(): boolean {
-    return this.negotiator.isUndecided;
+    const { membership, slotLease, turnLease, waitingSince } = this.negotiator;
+    const { roster, remote, isLeased } = membership;
+    const now = this.clock.now();
+    if (!this.coordinator.isUp) return false;
+    if (!roster.me || !isLeased) return true;
+    // That is time enough to ask twice, and for another process to give up what it does not use.
+    if (now - waitingSince > 5 * remote.roundTrip + remote.lead + 5) return false;
+    if (roster.me.isShort && slotLease.isContended && this.inUseByAll >= this.slots.limit) return false;
+    if (turnLease.interval === 0 || roster.me.flow > 0) return true;
+    return Math.min(this.turnAt(1, now), remote.toLocal(turnLease.undealtAt)) <= now + remote.lead;
   }
 
   override get isFull(): boolean {
-    return this.negotiator.slotLease.isContended || this.slots.inUse + this.othersInUse >= this.slots.limit;
+    return this.negotiator.slotLease.isContended || this.inUseByAll >= this.slots.limit;
   }
 
   override get promised(): number {
-    const { turns, membership, pace } = this.negotiator;
-    const isOnDemand = pace.interval > 0 && membership.roster.me?.flow === 0;
-    return isOnDemand ? turns.count(membership.remote.toRemote(this.clock.now())) : 0;
+    const { turnLease, membership } = this.negotiator;
+    const isOnDemand = turnLease.interval > 0 && membership.roster.me?.flow === 0;
+    return isOnDemand ? turnLease.count(membership.remote.toRemote(this.clock.now())) : 0;
   }
 
   override asked(ticket: Ticket, now: number): void {
@@ -74,20 +80,21 @@ export class SharedCapacity extends Capacity {
   }
 
   override expect(ticket: Ticket, isExpected: boolean): void {
-    this.negotiator.expect(ticket, isExpected);
+    const { demand } = this.negotiator;
+    if (isExpected) demand.expect(ticket, this.clock.now());
+    else if (demand.expected.size > 0) demand.expected.delete(ticket);
   }
 
   override take(ticket: Ticket, now: number, slack: number): number {
-    const { turns, places, demand, membership, pace } = this.negotiator;
+    const { roomLease, demand, turnLease, membership } = this.negotiator;
     const { cost } = ticket.applicant;
-    if (pace.interval > 0) {
-      if (this.coordinator.isUp || this.turnAt(cost, now) < this.pacer.readyAt) turns.spend(cost, membership.remote.toRemote(now), slack);
-      else this.pacer.spend(cost, now, slack);
-    }
+    if (!this.coordinator.isUp && this.pacer.readyAt <= this.turnAt(cost, now)) this.pacer.spend(cost, now, slack);
+    else if (turnLease.interval > 0) turnLease.spend(cost, membership.remote.toRemote(now), slack);
     ticket.hasPlace = this.user.dispatcher.yields(ticket);
-    if (ticket.hasPlace) places.running++;
+    if (ticket.hasPlace) roomLease.started();
     demand.granted();
-    return ++this.slots.inUse + (this.slots.isEstimated ? this.othersInUse : 0);
+    this.slots.inUse++;
+    return this.slots.isEstimated ? this.inUseByAll : this.slots.inUse;
   }
 
   override free(ticket: Ticket, now: number): void {
@@ -96,15 +103,15 @@ export class SharedCapacity extends Capacity {
   }
 
   override waitFor(chargeAhead: number, start: number): number {
-    const { turns, membership, pace, slotLease } = this.negotiator;
+    const { turnLease, membership, slotLease } = this.negotiator;
+    const { roster, remote } = membership;
     if (!this.coordinator.isUp) return super.waitFor(chargeAhead * this.processes, start);
-    const isShared = slotLease.isContended || membership.roster.peers.some(({ asks }) => asks >= 1);
+    const isShared = slotLease.isContended || roster.peers.some(({ asks }) => asks >= 1);
     const part = isShared ? Math.max(slotLease.exact / this.slots.limit, 1 / 2) : 1;
-    const burst = (pace.burst - 1) * pace.interval;
-    const turnAt = pace.interval > 0 ? Math.min(this.turnAt(1, start) + burst, membership.remote.toLocal(turns.paidAt)) : 0;
     // The time that a turn takes to come is not held against a request, even one that may not wait.
-    const firstTurn = Math.max(0, turnAt - start - (this.promised > 0 || membership.roster.me?.flow ? Infinity : 0));
-    return Math.max(0, firstTurn + chargeAhead / part - burst);
+    const hasTurns = turnLease.interval === 0 || this.promised > 0 || roster.me?.flow;
+    const firstTurn = hasTurns ? 0 : Math.max(0, remote.toLocal(turnLease.paidAt) - start);
+    return Math.max(0, firstTurn + chargeAhead / part - turnLease.advance);
   }
 
   override update(now: number): void {
@@ -117,21 +124,22 @@ export class SharedCapacity extends Capacity {
     this.negotiator.close();
   }
 
-  private get othersInUse(): number {
-    return sum(this.negotiator.membership.roster.peers.map(({ isShort, held, inUse }) => (isShort ? held : Math.min(held, inUse))));
+  private get inUseByAll(): number {
+    const { peers } = this.negotiator.membership.roster;
+    return this.slots.inUse + sum(peers.map(({ isShort, held, inUse }) => (isShort ? held : Math.min(held, inUse))));
   }
 
   private turnAt(cost: number, now: number): number {
-    const { turns, membership } = this.negotiator;
-    return membership.remote.toLocal(turns.opensAt(cost, membership.remote.toRemote(now)));
+    const { turnLease, membership } = this.negotiator;
+    return membership.remote.toLocal(turnLease.opensAt(cost, membership.remote.toRemote(now)));
   }
 
   /** Without the coordinator, it keeps to an equal share of the pace, from where the turns that were dealt end. */
   private paceAlone(now: number): void {
-    const { processes, settings } = this;
-    const { turns, membership } = this.negotiator;
-    const burst = Math.max(1, Math.floor((settings?.burst ?? 1) / processes));
-    this.pacer.adopt({ interval: intervalOf(settings?.rate) * processes, burst }, now);
-    if (turns.paidAt > 0) this.pacer.holdUntil(membership.remote.toLocal(turns.paidAt));
+    const { turnLease, membership } = this.negotiator;
+    const { interval, burst, paidAt } = turnLease;
+    const { processes } = this;
+    this.pacer.adopt({ interval: interval * processes, burst: Math.max(1, Math.floor(burst / processes)) }, now);
+    if (paidAt > 0) this.pacer.holdUntil(membership.remote.toLocal(paidAt));
   }
 }

@@ -67,7 +67,11 @@ export class SharedClients {
     }
     const regulars = [...this.regulars];
     this.regulars.clear();
-    return { regulars, pressed: this.standings.pressedFor(now), asked: asked.sort((a, b) => b[1] - a[1]).slice(0, MOST_BUSY) };
+    return {
+      regulars,
+      pressed: this.standings.pressedFor(now),
+      asked: asked.sort((a, b) => b[1] - a[1]).slice(0, MOST_BUSY),
+    };
   }
 
   hear({ regulars = [], pressed = [], asked = [] }: News, now: number): void {
@@ -87,7 +91,8 @@ export class SharedClients {
 
   private countsOf(key: string): Counts | undefined {
     let counts = this.counts.get(key);
-    if (!counts && this.counts.size < MOST_COUNTED) this.counts.set(key, (counts = { untold: 0, here: 0, elsewhere: 0 }));
+    if (!counts && this.counts.size < MOST_COUNTED)
+      this.counts.set(key, (counts = { untold: 0, here: 0, elsewhere: 0 }));
     return counts;
   }
 }

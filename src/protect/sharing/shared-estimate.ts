@@ -24,12 +24,16 @@ export class SharedEstimate {
 
   get hasSamples(): boolean {
     const { slots, membership } = this;
-    return this.samples.length >= (slots.isGrowingFast ? Math.max(2, slots.limit / membership.processes) : SAMPLES.enough);
+    return (
+      this.samples.length >= (slots.isGrowingFast ? Math.max(2, slots.limit / membership.processes) : SAMPLES.enough)
+    );
   }
 
   tell(): Pick<News, 'samples'> {
     const { remote } = this.membership;
-    return { samples: this.samples.splice(0).map((sample) => ({ ...sample, grantedAt: remote.toRemote(sample.grantedAt) })) };
+    return {
+      samples: this.samples.splice(0).map((sample) => ({ ...sample, grantedAt: remote.toRemote(sample.grantedAt) })),
+    };
   }
 
   hear({ leader, slots: limit, version }: Bulletin, { samples = [] }: News, now: number): void {
@@ -40,7 +44,8 @@ export class SharedEstimate {
       this.leads = leader === coordinator.owner;
       slots.passOn = this.leads ? undefined : (sample) => this.keep(sample);
     }
-    for (const sample of this.leads ? samples : []) slots.learn({ ...sample, grantedAt: remote.toLocal(sample.grantedAt) }, now);
+    for (const sample of this.leads ? samples : [])
+      slots.learn({ ...sample, grantedAt: remote.toLocal(sample.grantedAt) }, now);
   }
 
   close(): void {

@@ -2,7 +2,13 @@ import type { Channel } from '../../util/channel.js';
 import type { Clock } from '../../util/time/clock.js';
 import type { KeyArchive } from '../../auth/jwks.js';
 import type { Rule } from '../../config/rules.js';
-import { Listeners, type Bulletin, type Call, type Coordinator, type Listener } from '../../protect/sharing/coordinator.js';
+import {
+  Listeners,
+  type Bulletin,
+  type Call,
+  type Coordinator,
+  type Listener,
+} from '../../protect/sharing/coordinator.js';
 import { accountOf, type Charge } from '../../limits/charge.js';
 import type { BackendState, InstanceBackend } from '../backend.js';
 import { LeasingStore } from '../leases.js';

@@ -2,7 +2,14 @@ import type { Clock } from '../../util/time/clock.js';
 import type { Log } from '../../util/log.js';
 import { SECOND } from '../../util/units.js';
 import { showable } from '../../keys/syntax.js';
-import { leaving, Listeners, type Bulletin, type Call, type Coordinator, type Listener } from '../../protect/sharing/coordinator.js';
+import {
+  leaving,
+  Listeners,
+  type Bulletin,
+  type Call,
+  type Coordinator,
+  type Listener,
+} from '../../protect/sharing/coordinator.js';
 import { isCallError, isMigrating } from './errors.js';
 import type { Link } from './link.js';
 import { Subscriber } from './subscriber.js';

@@ -49,7 +49,7 @@ export class RedisCounters implements Remote {
 
   async decide(charges: readonly Charge[], draws: readonly Charge[]): Promise<boolean> {
     for (const charge of charges) if (charge.rule.kind === 'concurrency') charge.mark = ++this.numbered;
-    const isSharded = charges.some(({ limit }) => limit.shards > 1);
+    const isSharded = [...charges, ...draws].some(({ limit }) => limit.shards > 1);
     const admitted = await (isSharded ? this.shards.decide(charges, draws) : this.decideOnce(charges, draws));
     for (const charge of charges)
       if (charge.paid && charge.rule.kind === 'concurrency') this.held.set(charge.mark, charge);
@@ -106,7 +106,7 @@ export class RedisCounters implements Remote {
   }
 
   private async decideByTag(charges: readonly Charge[], draws: readonly Charge[]): Promise<void> {
-    const tags = [...new Set(charges.map(tagOf))];
+    const tags = [...new Set([...charges, ...draws].map(tagOf))];
     const having = (all: readonly Charge[], tag: string): Charge[] => all.filter((charge) => tagOf(charge) === tag);
     await allEnded(tags.map((tag) => this.run(operationsFor(having(charges, tag), having(draws, tag)))));
   }
@@ -130,7 +130,8 @@ export class RedisCounters implements Remote {
 
   /** The operations must all have one tag. */
   private run(operations: Operation[]): Promise<void> {
-    const apart = (error: Error): Promise<void> => (isMigrating(error) ? this.runApart(operations) : Promise.reject(error));
+    const apart = (error: Error): Promise<void> =>
+      isMigrating(error) ? this.runApart(operations) : Promise.reject(error);
     if (this.link.isSharded) return this.batcher.run(tagOf(operations[0]!.charge), operations).catch(apart);
     const again = (error: Error): Promise<void> => (isCrossSlot(error) ? this.run(operations) : Promise.reject(error));
     return this.batcher.run('', operations).catch(again);

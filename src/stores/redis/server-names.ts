@@ -32,7 +32,7 @@ export function sentinelTlsOptions({ servername, ...common }: ConnectionOptions)
     natMap: (address) => {
       const colon = address.lastIndexOf(':');
       const host = address.slice(0, colon);
-      return { host, port: Number(address.slice(colon + 1)), ...namedFor(host, { servername }) } as { host: string; port: number };
+      return { host, port: Number(address.slice(colon + 1)), ...namedFor(host, { servername }) };
     },
   };
 }

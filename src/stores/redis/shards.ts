@@ -38,11 +38,15 @@ export class ShardSearch {
     let doubtful = sharded.filter((charge) => (this.ampleUntil.get(nameOf(charge), startedAt) ?? 0) <= startedAt);
     for (;;) {
       const unpaid = draws.filter((draw, i) => !draw.paid && (draw.cost = wanted[i]!));
-      for (const draw of unpaid) draw.shard = charges.find(({ limit }) => limit === draw.limit)!.shard;
+      for (const draw of unpaid)
+        draw.shard = charges.find(({ limit }) => limit === draw.limit)?.shard ?? turn % draw.limit.shards;
       const others = new Map(doubtful.map((charge) => [charge, partsOf(charge).toSpliced(charge.shard, 1)]));
       // A shard that cannot be looked at counts as one that refuses.
       const peek = (part: Charge): Promise<unknown> => this.calls.peek(part).catch(() => (part.fits = false));
-      const [admitted] = await Promise.all([this.calls.decide(charges, unpaid), ...[...others.values()].flat().map(peek)]);
+      const [admitted] = await Promise.all([
+        this.calls.decide(charges, unpaid),
+        ...[...others.values()].flat().map(peek),
+      ]);
       const now = this.clock.now();
       for (const charge of sharded)
         this.ampleUntil.set(nameOf(charge), charge.remaining > AMPLE * charge.rule.capacity ? now + SECOND / 10 : 0);

@@ -52,7 +52,8 @@ export class Subscriber {
       // If this process stalled, the message may be in the socket already. setImmediate lets it be read first.
       setImmediate(() => {
         if (this.watchdog !== watchdog) return;
-        if (this.isListening) this.log.warn({}, "The connection for Redis's wake-up channel has gone silent, and is replaced");
+        if (this.isListening)
+          this.log.warn({}, "The connection for Redis's wake-up channel has gone silent, and is replaced");
         this.connect();
       });
     });
@@ -87,7 +88,10 @@ export class Subscriber {
       become('forbidden');
       const advice = `Add &${this.link.keyPrefix}wake:* to the user's ACL.`;
       if (!this.hasAdvised)
-        this.log.warn({}, `Redis refuses the wake-up channels (${messageOf(error)}), so gateways must poll it. ${advice}`);
+        this.log.warn(
+          {},
+          `Redis refuses the wake-up channels (${messageOf(error)}), so gateways must poll it. ${advice}`,
+        );
       this.hasAdvised = true;
     };
     become('connecting');
