@@ -224,3 +224,30 @@ t.test('a refusal by 16 shards takes one round trip', needsRedis, async (t) => {
   t.same(await statusesOf(5, () => gateway.send()), Array(5).fill(429));
   t.equal((await gateway.metric('redis_calls_total')) - before, 5);
 });
+
+t.test(
+  'a gateway of release 0.1 keeps its slots, and its script can read what this one writes',
+  needsRedis,
+  async (t) => {
+    const [redis, upstream] = [await startRedis(t), await heldService(t)];
+    const onLedger = (script) => redis.client.eval(script, 1, 'weir:v1:protect:{app}');
+    await onLedger(`local seenAt = redis.call('TIME')[1] * 1000 + 60000
+    local old = { owner = 'old', held = 2, wants = 0, turns = { seenAt }, seenAt = seenAt, pass = 0, lane = 1, clients = 1, cost = 1 }
+    redis.call('SET', KEYS[1], cmsgpack.pack({
+      members = { old }, level = 0, paidAt = 0, interval = 0, burst = 1, slots = 4, leader = 'old', ledUntil = 0, pauses = {} }))`);
+    const gateway = await startWeir(t, protecting({ url: redis.url, timeout: '2s' }, upstream.url, { concurrency: 4 }));
+    for (const from of [2, 3, 4])
+      rawClient(t, gateway.port, 'GET / HTTP/1.1\r\nHost: a\r\n\r\n', { localAddress: `127.0.0.${from}` });
+    await until(async () => upstream.held.length > 0 && (await gateway.metric('queue_length')) === 2);
+    t.equal(upstream.held.length, 1);
+    const { members, ...ledger } = JSON.parse(
+      await onLedger("return cjson.encode(cmsgpack.unpack(redis.call('GET', KEYS[1])))"),
+    );
+    t.match(ledger, { level: 0, slots: 4, ledUntil: Number, leader: String });
+    t.match(members, [
+      { owner: 'old', held: 2 },
+      { held: 1, wants: 0, turns: {}, lane: 0, pass: 0, seenAt: Number },
+    ]);
+    upstream.release();
+  },
+);
