@@ -18,7 +18,7 @@ import type { CapacityUser } from './sharing/negotiator.js';
 import { SharedCapacity } from './sharing/shared-capacity.js';
 
 /** However short its `max_wait`, a request waits this long to hear whether a shared upstream is free. */
-const GRACE = 100;
+const GRACE = 250;
 /** Tickets that wait for room, or are set aside, are looked at again this often. */
 const RECONSIDER_EVERY = 50;
 

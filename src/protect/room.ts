@@ -49,6 +49,7 @@ export class Room {
     this.running.setOthers([]);
   }
 
+  /** @param slots this process's equal share of them, since it sees only its own requests */
   fade(slots: number, now: number): void {
     const { load } = this;
     for (let level = 0; level < TIMED_LEVELS; level++) {

@@ -112,7 +112,7 @@ t.test('high priority at one gateway is not refused for 150 low clients at anoth
         const total = fleet.sentSince(2500).length / 6 / (protect.rate ? 200 : 8000 / time);
         t.same(high.filter(({ status }) => status !== 200).length, 0, `${distance}, ${time} ms`);
         t.ok(
-          total > (time === 5 || protect.rate ? 0.75 : 0.6),
+          total > (time === 5 || protect.rate ? 0.75 : 0.5),
           `and the low get all but the room that they leave: ${total}`,
         );
       }
@@ -191,7 +191,7 @@ t.test('a gateway that has been quiet does not wait on slow work that has long e
 
 t.test('slow work at every gateway gets its turn at the room that is left', async (t) => {
   const fleet = fleetOf({ concurrency: 8, max_wait: '1min' }, 20, { size: 6, delay: 5 });
-  fleet.stream(100, 40_000, { url: '/page' }, 1);
+  fleet.stream(100, 40_000, () => ({ url: '/page', from: client(1000 + (fleet.requests.length % 100)) }), 1);
   for (let gateway = 0; gateway < 6; gateway++) keepBusy(fleet, 3, { gateway, url: '/export', takes: 1000 });
   fleet.advance(40_000);
   const exports = fleet.gateways.map(

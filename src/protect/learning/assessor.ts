@@ -187,7 +187,7 @@ export class Assessor {
     if (now - this.reviewedAt < REVIEW_EVERY) return;
     this.standings.clients.putAwayIdle(now);
     this.reviewedAt = now;
-    this.room.fade(this.figures.slots, now);
+    this.room.fade(limit / processes, now);
     this.charge = this.chargeFor(this.room.ordinary, 1);
     this.running.findOverdue(now);
   }

@@ -93,7 +93,10 @@ export class Standings {
       // Cookies gain a crowd nothing.
       if (assessment.standing === 'returning') assessment.standing = 'stranger';
     }
+    const { floodDueAt } = client;
     this.count(client, charge, now);
+    // A guess at what it asks for, which may be far too high, does not make it a flooder.
+    if (assessment.kind.expected === undefined) client.floodDueAt = floodDueAt;
     ticket.groups = this.groupsOf(assessment, now);
   }
 
@@ -146,9 +149,9 @@ export class Standings {
     client.regularSince = isRegular ? Math.min(client.regularSince, now) : Infinity;
   }
 
-  askedElsewhere(key: string, requests: number, now: number): void {
-    const client = this.clients.get(key, now);
-    this.count(client, this.scale.charge, now, requests);
+  /** @param charge of all those requests together */
+  askedElsewhere(key: string, requests: number, charge: number, now: number): void {
+    this.count(this.clients.get(key, now), Math.min(charge / requests, this.scale.charge), now, requests);
   }
 
   isLight({ lightDueAt }: Client, now: number): boolean {

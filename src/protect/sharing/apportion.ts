@@ -16,15 +16,23 @@ export interface Division {
 
 /** Claims are rounded on their way, so this much of a slot is none. */
 const ROUNDING = 1e-2;
+const MOST_MARGIN = 4;
 /**
  * What counts beside credit, in tenures, for a slot that does not divide. Moving a slot wastes a round trip of its time,
  * so its holder has the advantage; but less so over a process that would otherwise have none.
  */
 const ADVANTAGE = { onlySlot: { holder: 3, other: 2 }, furtherSlot: { holder: 2, other: -2 } };
 
-/** Each claimant's part of the pace. */
+/**
+ * Each claimant's part of the pace. Requests queue if turns come only as fast as they do, so the higher priorities get
+ * a margin out of what the lowest would have had.
+ */
 export function dividePace(claimants: readonly Pick<Claimant, 'claims'>[]): number[] {
-  return apportion(1, claimants, ({ part }) => part);
+  const claims = claimants.flatMap(({ claims }) => claims);
+  const lowest = Math.max(...claims.map(({ lane }) => lane));
+  const higher = sum(claims.filter(({ lane }) => lane < lowest).map(({ part }) => part));
+  const margin = Math.max(1, Math.min(MOST_MARGIN, 1 / higher));
+  return apportion(1, claimants, ({ lane, part }) => (lane < lowest ? part * margin : part));
 }
 
 /** Slots that do not divide go to newcomers, and then to those who are owed the most, and so go round. */

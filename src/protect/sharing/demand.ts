@@ -7,11 +7,12 @@ import { Branch } from '../queue/branch.js';
 import { DOUBTFUL } from '../queue/levels.js';
 import { LANE_COUNT, LANES, type Ticket } from '../queue/ticket.js';
 import { leastRoom } from '../room.js';
-import { cellOf } from '../usage.js';
-import type { Claim } from './report.js';
+import { NO_LANE, type Claim } from './report.js';
 
 /** Rates are taken over about this long. */
 const MEMORY = SECOND;
+/** Traffic has gone elsewhere once no request has come for this long, in which this many were due. */
+const SILENCE = { time: 40, requests: 8 };
 const LONGEST_PATIENCE = SECOND / 2;
 /** The share of a request that has not been assessed yet. */
 const UNKNOWN_SHARE = ALL_SHARES.indexOf(EVERYONE[0]);
@@ -26,9 +27,9 @@ export class Waiting {
   next: Ticket | undefined;
   rank = Infinity;
   /** Those that leave room and have some, but need a place that the other processes know of. */
-  reserves: { cell: number; count: number } | undefined;
-  /** Whether anything waits for room, and whether the queue has reached its length. */
-  isBlocked = false;
+  reserves: { lane: number; level: number; count: number } | undefined;
+  /** The best lane in which anything waits for room, and whether the queue has reached its length. */
+  blockedLane = NO_LANE;
   isFull = false;
 }
 
@@ -41,8 +42,9 @@ export class Demand {
   arrivals = 0;
   cost = 0;
   served = 0;
-  /** The highest cost of late. */
+  /** The highest cost of late, and how many requests of about that cost come in a millisecond. */
   highestCost = 1;
+  costliest = 0;
   /** The longest that requests may be kept waiting, only to save calls or the slots' time. */
   patience = 0;
   private highestCostAt = 0;
@@ -76,6 +78,8 @@ export class Demand {
     this.askedAt = now;
     this.arrivals += 1 / MEMORY;
     this.cost += cost / MEMORY;
+    if (cost > 2 * this.highestCost) this.costliest = 0;
+    if (2 * cost >= this.highestCost) this.costliest += 1 / MEMORY;
     if (cost >= this.highestCost) {
       this.highestCost = cost;
       this.highestCostAt = now;
@@ -88,14 +92,22 @@ export class Demand {
     this.served += 1 / MEMORY;
   }
 
+  /** Whether its traffic has stopped short, so that its rates are out of date. */
+  hasStopped(now: number): boolean {
+    const silence = now - this.askedAt;
+    return silence > SILENCE.time && silence * this.arrivals > SILENCE.requests && this.dispatcher.queue.size === 0;
+  }
+
   fade(now: number): void {
     const kept = Math.exp((this.fadedAt - now) / MEMORY);
-    this.flows.forEach((flow, i) => (this.flows[i] = flow * kept));
-    this.arrivals *= kept;
-    this.cost *= kept;
+    this.scale(kept);
     this.served *= kept;
     this.fadedAt = now;
     if (now - this.highestCostAt > 5 * MEMORY) this.highestCost = 1;
+  }
+
+  forget(): void {
+    this.scale(0);
   }
 
   waiting(): Waiting {
@@ -133,13 +145,20 @@ export class Demand {
     return claims;
   }
 
+  private scale(kept: number): void {
+    this.flows.forEach((flow, i) => (this.flows[i] = flow * kept));
+    this.arrivals *= kept;
+    this.cost *= kept;
+    this.costliest *= kept;
+  }
+
   /** Work that leaves room is counted only as far as it can reserve places in one call. */
   private countLane(waiting: Waiting, branch: Branch, lane: number): void {
     const { dispatcher, assessor } = this;
     const { backlog } = branch;
     const open = dispatcher.openLevel(lane);
     const requests = backlog.sizeUpTo(open);
-    waiting.isBlocked ||= backlog.sizeUpTo(DOUBTFUL) > requests;
+    if (backlog.sizeUpTo(DOUBTFUL) > requests) waiting.blockedLane = Math.min(waiting.blockedLane, lane);
     const next = branch.next(open);
     if (!next) return;
     const unyielding = backlog.sizeUpTo(Math.min(open, dispatcher.unyieldingLevel(lane)));
@@ -149,7 +168,7 @@ export class Demand {
     waiting.charge += (counted / requests) * backlog.chargeUpTo(open);
     waiting.cost += Math.round((counted * backlog.cost) / backlog.size);
     if (reserves > 0)
-      waiting.reserves ??= { cell: cellOf(lane, dispatcher.yields(next) ? next.level : open), count: reserves };
+      waiting.reserves ??= { lane, level: dispatcher.yields(next) ? next.level : open, count: reserves };
     if (waiting.next) return;
     waiting.next = next;
     waiting.rank = rankOf(
@@ -161,7 +180,7 @@ export class Demand {
   private countExpected(waiting: Waiting, ticket: Ticket): void {
     const { lane, cost } = ticket.applicant;
     if (ticket.level > this.dispatcher.openLevel(lane)) return;
-    if (this.dispatcher.yields(ticket)) waiting.reserves ??= { cell: cellOf(lane, ticket.level), count: 1 };
+    if (this.dispatcher.yields(ticket)) waiting.reserves ??= { lane, level: ticket.level, count: 1 };
     waiting.requests++;
     waiting.cost += cost;
     waiting.charge += this.assessor.charge;

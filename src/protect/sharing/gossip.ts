@@ -47,9 +47,9 @@ export class Gossip {
     return budget.allows(now) && ((this.hasNews && now - calledAt >= NEWS_EVERY) || estimate.hasSamples);
   }
 
-  asked({ assessment }: Ticket, now: number): void {
+  asked({ assessment, charge }: Ticket, now: number): void {
     const isWorthCounting = now - this.queueing.until < SECOND && this.membership.processes > 1;
-    if (assessment && isWorthCounting) this.clients.asked(assessment.client.key);
+    if (assessment && isWorthCounting) this.clients.asked(assessment.client.key, charge);
   }
 
   queued(now: number): void {

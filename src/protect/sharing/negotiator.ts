@@ -90,7 +90,7 @@ export class Negotiator {
   freed(ticket: Ticket, now: number): void {
     this.gossip.finished(ticket);
     this.slotNeeds.freed(now);
-    if (ticket.hasPlace) this.roomLease.finished(now);
+    if (ticket.hasPlace) this.roomLease.finished(ticket.applicant.lane, now);
   }
 
   /** Called after every change at the gate. */
@@ -104,6 +104,10 @@ export class Negotiator {
     if (membership.remote.toRemote(now) >= membership.roster.changesAt) this.divide(now);
     if (isQueueing) this.gossip.queued(now);
 
+    if (this.demand.hasStopped(now) && membership.roster.peers.some(({ isShort, asks }) => isShort || asks >= 1)) {
+      this.demand.forget();
+      this.due = 'call';
+    }
     const waiting = this.demand.waiting();
     this.slotNeeds.review(waiting, now);
     if (this.isDormant(now)) slotLease.ceiling = 0;
@@ -152,7 +156,8 @@ export class Negotiator {
   private mayBid(now: number): boolean {
     const { callsInFlight, calledAt, last, budget } = this.membership;
     if (callsInFlight > 0 && (this.bidAt >= calledAt || last?.asks)) return false;
-    return budget.allows(now) || now - this.bidAt >= this.demand.patience;
+    const hasIdleSlots = this.slotNeeds.isShort && !this.slotLease.isContended;
+    return budget.allows(now) || now - this.bidAt >= this.demand.patience / (hasIdleSlots ? 8 : 1);
   }
 
   private wantsMore(waiting: Waiting, now: number): boolean {
@@ -175,7 +180,8 @@ export class Negotiator {
     // Slots go round by credit, which the others know only from its reports.
     const isRotating =
       slotNeeds.isShort && roster.members.some(({ isShort, held, pinned }) => isShort && held <= pinned);
-    if (isRotating && slotLease.isContended && now - calledAt >= tenure && budget.allows(now)) return true;
+    const rotatesAfter = Math.max(tenure, this.user.assessor.room.ordinary / 4);
+    if (isRotating && slotLease.isContended && now - calledAt >= rotatesAfter && budget.allows(now)) return true;
     return this.turnNeeds.isDue(waiting, now) || this.gossip.isDue(now);
   }
 

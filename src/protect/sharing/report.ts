@@ -1,7 +1,10 @@
 import type { Sample } from '../capacity/reading.js';
-import { LANES } from '../queue/ticket.js';
+import { LANE_COUNT, LANES } from '../queue/ticket.js';
 import type { Cells } from '../usage.js';
 import type { Row } from './coordinator.js';
+
+/** Worse than every lane. */
+export const NO_LANE = LANE_COUNT;
 
 /** What one share of one lane asks for in one process. */
 export interface Claim {
@@ -36,9 +39,9 @@ export interface Report {
   load: Cells;
   running: Cells;
   reserved: Cells;
-  /** Its places for work that leaves room, used or not, and whether any such work waits for one. */
+  /** Its places for work that leaves room, used or not, and the best lane in which such work waits for one, or NO_LANE. */
   places: number;
-  isBlocked: boolean;
+  blockedLane: number;
 }
 
 /** What has happened in a process since its last call. */
@@ -48,8 +51,8 @@ export interface News {
   regulars?: [client: string, isRegular: boolean][];
   /** For each share, how much longer it counts as overloaded. */
   pressed?: number[];
-  /** How many requests each of its busiest clients has sent. */
-  asked?: [client: string, requests: number][];
+  /** How many requests each of its busiest clients has sent, and their charge. */
+  asked?: [client: string, requests: number, charge: number][];
   kinds?: [words: readonly number[], isOfRegulars: boolean, time: number][];
   /** For `concurrency: auto`, with times on the coordinator's clock. */
   samples?: Sample[];
@@ -69,7 +72,7 @@ export const BLANK_REPORT: Report = {
   running: [],
   reserved: [],
   places: 0,
-  isBlocked: false,
+  blockedLane: NO_LANE,
 };
 
 /** A process of release 0.1 has no report, and is taken for heavy regulars of normal priority. */

@@ -1,7 +1,8 @@
 import type { Room } from '../room.js';
+import { cellOf } from '../usage.js';
 import type { Waiting } from './demand.js';
 import type { Membership } from './membership.js';
-import type { Report } from './report.js';
+import { NO_LANE, type Report } from './report.js';
 
 /**
  * One process's places for work that leaves room. Several processes could otherwise each start such work at once, and
@@ -27,19 +28,22 @@ export class RoomLease {
 
   /** Whether another process waits for room. */
   get isWatched(): boolean {
-    return this.membership.roster.peers.some(({ isBlocked }) => isBlocked);
+    return this.membership.roster.peers.some(({ blockedLane }) => blockedLane < NO_LANE);
   }
 
   started(): void {
     this.running++;
   }
 
-  /** Gives the place up if another process waits with far fewer, or with fewer once this one has had its time. */
-  finished(now: number): void {
+  /**
+   * Gives the place up if another process waits with far fewer, or with fewer once this one has had its time. A lower
+   * priority is owed nothing.
+   */
+  finished(lane: number, now: number): void {
     const { roster, remote, tenure } = this.membership;
     const mine = this.running;
-    const isOwed = ({ isBlocked, places }: Report): boolean =>
-      isBlocked && (places + 2 <= mine || (places < mine && now - this.gainedAt >= tenure));
+    const isOwed = ({ blockedLane, places }: Report): boolean =>
+      blockedLane <= lane && (places + 2 <= mine || (places < mine && now - this.gainedAt >= tenure));
     // A request may be from before a reload changed the upstream's scope.
     this.running = Math.max(0, mine - 1);
     if (!roster.peers.some(isOwed)) return;
@@ -55,21 +59,21 @@ export class RoomLease {
   hasNews(waiting: Waiting, now: number): boolean {
     const { me } = this.membership.roster;
     if (!me) return false;
-    if ((waiting.isBlocked && !me.isBlocked) || this.held > me.places) return true;
+    if (waiting.blockedLane < me.blockedLane || this.held > me.places) return true;
     return this.held < me.places && this.wanted(waiting, now) === 0 && this.isWatched;
   }
 
-  report(waiting: Waiting, now: number): Pick<Report, 'load' | 'running' | 'reserved' | 'places' | 'isBlocked'> {
-    const { isBlocked, reserves } = waiting;
+  report(waiting: Waiting, now: number): Pick<Report, 'load' | 'running' | 'reserved' | 'places' | 'blockedLane'> {
+    const { blockedLane, reserves } = waiting;
     const count = Math.min(this.wanted(waiting, now), this.isWatched ? 1 : Infinity);
     this.reported = this.running + count;
     this.places = Math.min(this.places, this.reported);
     return {
       load: this.room.load.report(),
       running: this.room.running.report(),
-      reserved: reserves && count > 0 ? [[reserves.cell, count]] : [],
+      reserved: reserves && count > 0 ? [[cellOf(reserves.lane, reserves.level), count]] : [],
       places: this.held + count,
-      isBlocked: isBlocked || (reserves !== undefined && count === 0),
+      blockedLane: Math.min(blockedLane, reserves && count === 0 ? reserves.lane : NO_LANE),
     };
   }
 

@@ -11,6 +11,7 @@ const MEMORY = 2 * SECOND;
 /** A client's requests: since the last call, and of late in this process and in the others. */
 interface Counts {
   untold: number;
+  untoldCharge: number;
   here: number;
   elsewhere: number;
 }
@@ -49,20 +50,23 @@ export class SharedClients {
     return counts?.elsewhere ? (counts.here + 1) / (counts.here + 1 + counts.elsewhere) : 1;
   }
 
-  asked(key: string): void {
+  asked(key: string, charge: number): void {
     const counts = this.countsOf(key);
     if (!counts) return;
     counts.untold++;
+    counts.untoldCharge += charge;
     counts.here++;
   }
 
   tell(now: number): News {
     const kept = Math.exp((this.fadedAt - now) / MEMORY);
-    const asked: [string, number][] = [];
+    const asked: News['asked'] = [];
     this.fadedAt = now;
     for (const [key, counts] of this.counts) {
-      if (counts.untold > 0) asked.push([key, counts.untold]);
-      Object.assign(counts, { untold: 0, here: counts.here * kept, elsewhere: counts.elsewhere * kept });
+      if (counts.untold > 0) asked.push([key, counts.untold, counts.untoldCharge]);
+      counts.untold = counts.untoldCharge = 0;
+      counts.here *= kept;
+      counts.elsewhere *= kept;
       if (counts.here + counts.elsewhere < 1) this.counts.delete(key);
     }
     const regulars = [...this.regulars];
@@ -78,10 +82,10 @@ export class SharedClients {
     for (const [key, isRegular] of regulars) this.standings.adopt(key, isRegular, now);
     // The next news may be a second away.
     pressed.forEach((length, share) => length > 0 && this.standings.pressedElsewhere(share, now + length + SECOND));
-    for (const [key, requests] of asked) {
+    for (const [key, requests, charge] of asked) {
       const counts = this.countsOf(key);
       if (counts) counts.elsewhere += requests;
-      this.standings.askedElsewhere(key, requests, now);
+      this.standings.askedElsewhere(key, requests, charge, now);
     }
   }
 
@@ -92,7 +96,7 @@ export class SharedClients {
   private countsOf(key: string): Counts | undefined {
     let counts = this.counts.get(key);
     if (!counts && this.counts.size < MOST_COUNTED)
-      this.counts.set(key, (counts = { untold: 0, here: 0, elsewhere: 0 }));
+      this.counts.set(key, (counts = { untold: 0, untoldCharge: 0, here: 0, elsewhere: 0 }));
     return counts;
   }
 }

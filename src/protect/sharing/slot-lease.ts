@@ -70,8 +70,9 @@ export class SlotLease {
     const [own, ...others] = parts;
     if (!own) return;
     // A slot moves only for a real lack, and not for each small change in the traffic.
+    const tolerance = held > 2 * own.target ? 0 : 1 / 8;
     const lackOf = ({ claimant: { held }, due, target }: Division['parts'][number]): number =>
-      held < due - Math.floor(due / 8) || 2 * held < target ? target - held : 0;
+      held < due - Math.floor(due * tolerance) || 2 * held < target ? target - held : 0;
     const isAwaited = others.some(({ claimant, due }) => claimant.isNewcomer && claimant.held < due);
     const offered = areSlow && isAwaited && !me.isNewcomer ? Math.max(held - 1, Math.floor(own.exact)) : held;
     this.ceiling = sum(others.map(lackOf)) > free ? Math.min(held, own.target, offered) : held;

@@ -117,6 +117,7 @@ export class SlotNeeds {
   private get within(): number {
     const { remote, budget } = this.membership;
     if (!this.areOthersShort && !budget.isRationed) return Math.max(WITHIN.least, 4 * remote.roundTrip);
+    if (!this.lease.isContended) return Math.max(WITHIN.busy / 5, 2 * remote.roundTrip);
     return Math.max(WITHIN.busy, 12 * remote.roundTrip);
   }
 

@@ -15,6 +15,8 @@ const BUSY = 160 / SECOND;
 const FLOW_DEALT = 0.85;
 /** Where costs differ, a costly request may find too little of a piece left. In a longer one, less is lost so. */
 const MIXED_PIECE = 3.5;
+/** Costly requests that come less often than this each ask for a piece of their own. */
+const OFTEN = 3 / SECOND;
 
 type Figures = Pick<
   Call,
@@ -23,6 +25,9 @@ type Figures = Pick<
 
 /** Which turns of a shared pace one process should ask for, and when. */
 export class TurnNeeds {
+  /** The best rank that waited at its last call. */
+  private toldRank = Infinity;
+
   constructor(
     private readonly lease: TurnLease,
     private readonly demand: Demand,
@@ -44,10 +49,14 @@ export class TurnNeeds {
   /** Whether requests wait for turns that it neither has, nor has asked for, nor will get by its flow. */
   lacks(waiting: Waiting, now: number): boolean {
     const { lease, membership } = this;
-    const { roster, remote, coordinator } = membership;
+    const { roster, remote, coordinator, last } = membership;
     const { asks = 0, flow = 0 } = roster.me ?? {};
     const time = remote.toRemote(now);
-    if (lease.interval === 0 || asks >= 1 || (!coordinator.isListening && lease.count(time) > 0)) return false;
+    const cost = waiting.next?.applicant.cost;
+    if (lease.interval === 0 || cost === undefined) return false;
+    const isUnforeseen = cost > (last?.piece ?? 1) || waiting.rank < this.toldRank;
+    if (isUnforeseen && lease.opensAt(cost, time) === Infinity) return true;
+    if (asks >= 1 || (!coordinator.isListening && lease.count(time) > 0)) return false;
     return this.asks(waiting, time) > (flow * this.horizon) / lease.interval;
   }
 
@@ -68,6 +77,8 @@ export class TurnNeeds {
     const parts = dividePace(awake);
     const isBusy = demand.arrivals * coordinator.requestsPerCall >= BUSY && coordinator.isListening && !this.hasOldPeer;
     const isMixed = demand.cost < 0.95 * demand.highestCost * demand.arrivals;
+    const usualPiece = demand.costliest >= OFTEN ? demand.highestCost * (isMixed ? MIXED_PIECE : 1) : 1;
+    this.toldRank = waiting.rank;
     const cutOff = roster.silent.filter(({ state }) => state !== 'dormant').length;
     return {
       interval,
@@ -76,7 +87,7 @@ export class TurnNeeds {
       unused,
       asks: interval > 0 ? Math.min(this.asks(waiting, remote.toRemote(now)), this.mostOf(parts, waiting, now)) : 0,
       flow: isBusy ? Math.min(1, FLOW_DEALT * demand.cost * interval) : 0,
-      piece: Math.ceil(Math.max(demand.highestCost, waiting.next?.applicant.cost ?? 1) * (isMixed ? MIXED_PIECE : 1)),
+      piece: Math.ceil(Math.max(usualPiece, waiting.next?.applicant.cost ?? 1)),
       weights: awake.map(({ owner }, i) => [owner, parts[i] ?? 0]),
       horizon: this.horizon,
       stretch: membership.processes / (membership.processes - cutOff),
