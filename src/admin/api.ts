@@ -43,7 +43,7 @@ export const API: Record<string, Record<string, Endpoint>> = {
       return { status: statusOf(snapshot, supervisor.isReady), upstreams: upstreamsOf(snapshot), limits };
     },
   },
-  '/api/config': { GET: ({ running }) => ({ version: running.version, config: redactedConfig(running.text) }) },
+  '/api/config': { GET: ({ running }) => ({ version: running.version, config: redactedConfig(running) }) },
   '/api/counters': { GET: counters(false), DELETE: counters(true) },
   '/api/reload': {
     POST: async (supervisor) => {

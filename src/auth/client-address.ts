@@ -1,7 +1,8 @@
 import { allHeaders, firstHeader } from '../http/headers.js';
 import type { Log } from '../util/log.js';
 import type { Config } from '../config/model.js';
-import { inRanges, IpAddress } from '../http/address.js';
+import { inRanges } from '../http/address-set.js';
+import { IpAddress } from '../http/address.js';
 import type { Origin } from '../http/forwarding.js';
 import type { RequestHead } from '../routing/request.js';
 

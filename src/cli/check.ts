@@ -1,8 +1,16 @@
 import { plural } from '../util/text.js';
 import { ConfigError, formatDiagnostic } from '../config/diagnostics/diagnostics.js';
-import { describeLimit, describeMatch, describeProtection, describeSlots } from '../config/describe.js';
-import { parseConfig, readConfigFile, type LoadedConfig } from '../config/load/load.js';
-import type { Route } from '../config/model.js';
+import {
+  describeAnswer,
+  describeLimit,
+  describeMatch,
+  describeProtection,
+  describeSlots,
+  describeTarget,
+} from '../config/describe.js';
+import { parseConfig, type LoadedConfig } from '../config/load/load.js';
+import { readConfigFile } from '../config/load/text.js';
+import { upstreamOf, type Route, type Upstream } from '../config/model.js';
 import { warningsIn } from '../engine/warnings.js';
 
 export function check(file: string, { json }: { json?: boolean }): void {
@@ -17,12 +25,12 @@ export function check(file: string, { json }: { json?: boolean }): void {
   const warnings = warningsIn(loaded);
   if (json) return console.log(JSON.stringify({ valid: true, warnings, routes }));
 
-  const lines = routes.flatMap(({ name, matches, auth, upstream, cost, limits, protect, slots }) => [
+  const lines = routes.flatMap(({ name, matches, auth, upstream, answers, cost, limits, protect, slots }) => [
     '',
     name,
     `  matches  ${matches}`,
     ...(auth === 'required' ? ['  needs    an API key or a token'] : []),
-    `  goes to  ${upstream}`,
+    answers ? `  answers  ${answers}` : `  goes to  ${upstream}`,
     ...(limits.length === 0 ? ['  allows   any number of requests'] : []),
     ...limits.map((limit) => `  allows   ${limit.allows} (${limit.name})`),
     ...(cost > 1 ? [`  costs    ${cost} for each request`] : []),
@@ -38,24 +46,31 @@ interface RouteSummary {
   name: string;
   matches: string;
   auth: string;
-  upstream: string;
+  upstream: string | undefined;
+  answers: string | undefined;
   cost: number;
   limits: { name: string; allows: string }[];
   protect: string | undefined;
   slots: string | undefined;
 }
 
+function describeUpstream({ name, url, sticky }: Upstream): string {
+  const targets = url.map(describeTarget).join(', ');
+  const by = sticky === 'cookie' ? 'a cookie' : sticky?.map(({ written }) => written).join(' and ');
+  return (name === targets ? name : `${name} (${targets})`) + (by ? `, sticky by ${by}` : '');
+}
+
 function summarize(route: Route): RouteSummary {
-  const { name, url, protect } = route.upstream;
-  const targets = url.map((target) => target.url).join(', ');
+  const upstream = upstreamOf(route);
   return {
     name: route.name,
     matches: describeMatch(route),
     auth: route.auth,
-    upstream: name === targets ? name : `${name} (${targets})`,
+    upstream: upstream && describeUpstream(upstream),
+    answers: route.answer && describeAnswer(route.answer),
     cost: route.cost,
     limits: route.limits.map((limit) => ({ name: limit.name, allows: describeLimit(limit) })),
-    protect: protect && describeProtection(protect, route.max_wait),
+    protect: upstream && describeProtection(upstream, route.max_wait),
     slots: describeSlots(route),
   };
 }

@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { formatDuration } from '../util/units.js';
-import type { ConfigText } from '../config/load/load.js';
+import type { ConfigText } from '../config/load/text.js';
 import { PlainServer } from '../downstream/http1/plain-server.js';
 import { fileSource } from '../config/sources/source.js';
 import { playTraffic, TRAFFIC_TIME } from './demo-traffic.js';

@@ -43,6 +43,7 @@ program
     line,
   ])
   .option('--ip <address>', 'the address that connects', '127.0.0.1')
+  .option('--listener <name>', "the listener that it comes in on (default: the one that fits the URL's port or scheme)")
   .option('--live', 'also ask the running gateway for the balances, charging nothing')
   .option('--json', 'print the result as JSON')
   .action(async (file: string, method: string, url: string, options: ExplainOptions) =>

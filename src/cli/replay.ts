@@ -1,7 +1,8 @@
 import { statSync, writeFileSync } from 'node:fs';
 import { Failure, InputError, messageOf } from '../util/errors.js';
 import { parseDuration } from '../util/units.js';
-import { parseConfig, readConfigFile } from '../config/load/load.js';
+import { parseConfig } from '../config/load/load.js';
+import { readConfigFile } from '../config/load/text.js';
 import type { Config } from '../config/model.js';
 import { asHtml } from '../replay/as-html.js';
 import { asText } from '../replay/as-text.js';

@@ -1,9 +1,10 @@
 import { listed } from '../util/text.js';
 import { formatDuration, formatRate } from '../util/units.js';
-import type { Limit, Route } from './model.js';
+import type { Answer, Limit, Route, Upstream } from './model.js';
 import type { Rule } from './rules.js';
 import type { KeyPart } from '../keys/sources.js';
-import type { Protection } from './schema/upstreams.js';
+import { isCapped, MAX_SLOTS, type TargetSettings } from './schema/targets.js';
+import { spellTemplate } from './schema/templates.js';
 
 /** The config in plain words, for `weir check` and `weir explain`. */
 
@@ -41,12 +42,28 @@ export function describeLimit(limit: Limit): string {
   return notes.join('; ');
 }
 
-export function describeProtection(protect: Protection, maxWait: number): string {
+export function describeTarget({ url, weight, backup, concurrency }: TargetSettings): string {
+  const notes = [
+    weight !== 1 && `weight ${weight}`,
+    backup && 'backup',
+    concurrency && `${number(concurrency)} at a time`,
+  ];
+  return notes.some(Boolean) ? `${url} [${notes.filter(Boolean).join(', ')}]` : url;
+}
+
+export function describeAnswer({ status, headers }: Answer): string {
+  const location = headers.get('Location');
+  return location ? `${status ?? '301 or 308'}, to ${spellTemplate(location)}` : String(status);
+}
+
+export function describeProtection({ protect, url }: Upstream, maxWait: number): string | undefined {
+  if (!protect) return undefined;
   const { rate, burst = 1, concurrency, queue, fair_by } = protect;
   const bounds: string[] = [];
   if (rate)
     bounds.push(burst > 1 ? `${number(burst)} at once, then ${formatRate(rate)}` : `${formatRate(rate)}, evenly`);
-  if (concurrency) {
+  if (url.some(isCapped)) bounds.push("as many as its targets' own caps allow");
+  if (concurrency && (concurrency.min < MAX_SLOTS || !url.some(isCapped))) {
     const { min, max } = concurrency;
     bounds.push(min === max ? `${number(max)} at a time` : `as many at a time as it copes with (${min} to ${max})`);
   }
@@ -56,7 +73,8 @@ export function describeProtection(protect: Protection, maxWait: number): string
 }
 
 /** How a route differs from others of its protected upstream, if it does. */
-export function describeSlots({ stream, max_slots, upstream: { protect } }: Route): string | undefined {
+export function describeSlots({ stream, max_slots, upstream }: Route): string | undefined {
+  const protect = upstream?.protect;
   const takesNone = stream && protect?.concurrency && !protect.hold_streams;
   const notes = [takesNone && 'takes no slot', max_slots && `has at most ${number(max_slots)} in progress`];
   return notes.filter(Boolean).join(', and ') || undefined;

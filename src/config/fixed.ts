@@ -3,7 +3,7 @@ import type { Config, Listener } from './model.js';
 
 /** The settings that need a restart, each with the value to compare across a reload. */
 const FIXED: Record<string, (config: Config) => unknown> = {
-  listen: ({ listen }) => listen.map(({ address, tls }) => [address, Boolean(tls)]),
+  listen: ({ listen }) => listen.map(({ address, tls, proxy_protocol }) => [address, Boolean(tls), proxy_protocol]),
   admin: ({ admin }) => admin && admin.address,
   workers: ({ workers }) => workers,
   redis: ({ redis }) => redis,
@@ -19,10 +19,10 @@ export function needingRestart(running: Config, next: Config): string[] {
 
 /** `next`, but with what only a restart can change left as it is running. */
 export function withFixedSettings(running: Config, next: Config): Config {
-  const renewed = ({ address, tls }: Listener): Listener => ({
-    address,
-    tls: tls && (next.listen.find((other) => other.tls && isDeepStrictEqual(other.address, address))?.tls ?? tls),
-  });
+  const renewed = (listener: Listener): Listener => {
+    const { name, tls } = next.listen.find(({ address }) => isDeepStrictEqual(address, listener.address)) ?? listener;
+    return { ...listener, name, tls: listener.tls && (tls ?? listener.tls) };
+  };
   return {
     ...next,
     listen: needingRestart(running, next).includes('listen') ? running.listen.map(renewed) : next.listen,

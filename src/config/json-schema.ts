@@ -3,5 +3,7 @@ import { fileSchema } from './schema/file.js';
 
 /** The config's JSON Schema, for editors. The reference in the docs is made from it too. */
 export function jsonSchema(): object {
-  return { title: 'Weir config', ...z.toJSONSchema(fileSchema, { io: 'input', target: 'draft-7' }) };
+  const settings = z.toJSONSchema(fileSchema, { io: 'input', target: 'draft-7' });
+  // Included files may hold the routes, and may themselves have none.
+  return { title: 'Weir config', ...settings, required: [], patternProperties: { '^x-': {} } };
 }

@@ -7,6 +7,7 @@ import type { LimitSettings } from './schema/limits.js';
 import type { RedisSettings } from './schema/redis.js';
 import type { HeaderEdits, RouteSettings } from './schema/routes.js';
 import type { Address } from './schema/server.js';
+import type { Template } from './schema/templates.js';
 import type { Timeouts, UpstreamSettings } from './schema/upstreams.js';
 
 /**
@@ -16,26 +17,47 @@ import type { Timeouts, UpstreamSettings } from './schema/upstreams.js';
  */
 export interface Config extends Omit<
   FileSettings,
-  'listen' | 'redis' | 'upstreams' | 'limits' | 'defaults' | 'routes'
+  'include' | 'listen' | 'redis' | 'upstreams' | 'limits' | 'error_pages' | 'defaults' | 'routes'
 > {
   listen: Listener[];
   redis: RedisConfig | undefined;
   upstreams: Upstream[];
   limits: Limit[];
   routes: Route[];
-  /** Certificates and other files that were read to make this config. */
+  error_pages: ErrorPages;
+  /** Certificates and other files that were read to make this config, and the folders that were searched for them. */
   files: string[];
   /** The file or URL, for messages. */
   source: string;
   /** Whether it is for the middleware. */
   isEmbedded: boolean;
-  /** Signs the waiting room's cookies. A Registry sets it before the config runs. */
+  /** Signs Weir's cookies. A Registry sets it before the config runs. */
   secret: string | undefined;
 }
 
 export interface Listener {
   address: Address;
-  tls: SecureContextOptions | undefined;
+  name: string | undefined;
+  tls: ListenerTls | undefined;
+  proxy_protocol: boolean;
+}
+
+export interface ListenerTls {
+  /** The first is the default. */
+  certificates: { cert: string; key: string }[];
+  options: SecureContextOptions;
+}
+
+/** By status, or by `4xx` or `5xx`. */
+export type ErrorPages = ReadonlyMap<string, Buffer>;
+
+/** The reply that a route gives in an upstream's place. */
+export interface Answer {
+  /** Undefined for a redirect whose status depends on the method. */
+  status: number | undefined;
+  headers: HeaderEdits;
+  body?: Template;
+  file?: Buffer;
 }
 
 export type ClientTls = SecureContextOptions & { servername?: string };
@@ -65,15 +87,22 @@ export interface Upstream extends Omit<UpstreamSettings, 'tls' | 'timeout'> {
 
 export interface Route extends Pick<
   RouteSettings,
-  'host' | 'methods' | 'when' | 'replace_prefix' | 'priority' | 'max_slots'
+  'host' | 'methods' | 'when' | 'replace_prefix' | 'rewrite' | 'priority' | 'max_slots'
 > {
   name: string;
   origin: Step[];
   pattern: { kind: 'path' | 'exact'; path: string } | { kind: 'regex'; regex: RegExp };
   strict_path: boolean;
-  upstream: Upstream;
+  /** A route has one or both of these. With an answer, its upstream is sent nothing. */
+  upstream: Upstream | undefined;
+  answer: Answer | undefined;
+  error_pages: ErrorPages;
+  /** In lower case. */
+  upgrades: readonly string[];
   limits: Limit[];
-  deny: Clause[];
+  /** The conditions of `defaults` and its own. No `deny` may hold, and every `allow` must. */
+  deny: Clause[][];
+  allow: Clause[][];
   auth: 'optional' | 'required';
   /** Whether the reply may depend on who the client is authenticated as. */
   isPersonal: boolean;
@@ -85,4 +114,13 @@ export interface Route extends Pick<
   timeout: Timeouts;
   request_headers: HeaderEdits;
   response_headers: HeaderEdits;
+}
+
+export interface ForwardingRoute extends Route {
+  upstream: Upstream;
+}
+
+/** The upstream that a route's requests go to, if they go to one. */
+export function upstreamOf({ answer, upstream }: Route): Upstream | undefined {
+  return answer ? undefined : upstream;
 }

@@ -1,14 +1,14 @@
 import type { Step } from './diagnostics/diagnostics.js';
-import { ConfigDocument } from './load/document.js';
+import { treeOf, type LoadedConfig } from './load/load.js';
 
 const HIDDEN = '(hidden)';
 const SECRET_SETTINGS = ['api_keys', 'secret', 'password', 'token'];
 /** Maps whose values are matched against a request or sent to an upstream, and so may be credentials. */
 const SECRET_MAPS = ['request_headers', 'headers', 'query', 'cookies'];
 
-/** A config as it is written, with its variables unfilled and whatever could be a secret hidden. */
-export function redactedConfig(text: string): unknown {
-  return redact(new ConfigDocument(text, undefined).data, []);
+/** A config as it is written, with its files merged, its variables unfilled and whatever could be a secret hidden. */
+export function redactedConfig(loaded: LoadedConfig): unknown {
+  return redact(treeOf(loaded).data, []);
 }
 
 function redact(value: unknown, path: Step[]): unknown {

@@ -17,6 +17,7 @@ export interface ClientConnection {
   readonly address: string;
   /** `streaming` if all that it carries is a WebSocket or an event stream. */
   readonly activity: 'idle' | 'busy' | 'streaming';
+  readonly bytesRead: number;
   /** Counts input that has not become a request yet against the bound on memory. */
   weighUnparsedInput(): void;
   /** Closes to make room for another address. */
@@ -31,6 +32,14 @@ export interface ConnectionBounds {
   connections: number;
   /** Connections past that bound which are kept for long enough to be told so. */
   beingRefused: number;
+}
+
+/** These may be changed while a drain goes on. */
+export interface DrainTerms {
+  endsAt: number;
+  /** How long an idle connection is kept, since a request may be on its way over it. */
+  silence: number;
+  awaitsStreams: boolean;
 }
 
 type Group = Set<ClientConnection>;
@@ -71,15 +80,24 @@ export class Connections {
     this.resized(group, group.size + 1);
   }
 
-  /** Closes idle connections, lets requests finish until `endsAt`, and then closes the rest. Resolves to how many it cut. */
-  async drain(endsAt: number): Promise<number> {
+  /**
+   * Lets requests finish, and closes each connection once it has been silent for a while, or else when time is up.
+   * Resolves to how many requests it cut.
+   */
+  async drain(terms: DrainTerms): Promise<number> {
     const { clock } = this.environment;
-    const busy = (): number => [...this.open].filter(({ activity }) => activity === 'busy').length;
-    // A request that is already on its way over a kept-alive connection still gets its answer.
-    await sleep(Math.min(100, Math.max(0, endsAt - clock.now())));
-    for (const connection of this.open) if (connection.activity === 'idle') connection.closeSoon();
-    while (busy() > 0 && clock.now() < endsAt) await sleep(20);
-    const cut = busy();
+    const silences = new WeakMap<ClientConnection, { bytesRead: number; since: number }>();
+    const isAwaited = (connection: ClientConnection): boolean => {
+      const { activity, bytesRead } = connection;
+      if (activity !== 'idle') return (silences.delete(connection), activity === 'busy' || terms.awaitsStreams);
+      const silence = silences.get(connection);
+      if (silence?.bytesRead !== bytesRead) silences.set(connection, { bytesRead, since: clock.now() });
+      else if (clock.now() - silence.since >= terms.silence) return (connection.closeSoon(), false);
+      return true;
+    };
+    while ([...this.open].filter(isAwaited).length > 0 && clock.now() < terms.endsAt)
+      await sleep(20 + this.open.size / 100);
+    const cut = [...this.open].filter(({ activity }) => activity === 'busy').length;
     for (const connection of this.open) connection.close();
     while (this.open.size > 0) await sleep(1);
     this.weighing.cancel();

@@ -17,7 +17,8 @@ export interface Downstream {
   readonly problem: Problem | undefined;
   /** Undefined if it has none. */
   readonly body: DownstreamBody | undefined;
-  readonly isWebSocket: boolean;
+  /** The protocol that it asks to upgrade to, if that is WebSocket or one that some route tunnels. */
+  readonly upgradesTo: string | undefined;
   readonly session: ClientSession;
 
   /** Call this before anything else. */
@@ -29,9 +30,9 @@ export interface Downstream {
   /** A figure that changes whenever the client takes any bytes, also between drains; undefined if there is none. */
   progress(): Promise<number | undefined>;
   end(trailers: RawHeaders): void;
-  /** In place of `respond`, `write` and `end`. Returns how many bytes of `body`, which is Latin-1, the client gets. */
-  respondWhole(status: number, headers: RawHeaders, body: string): number;
-  /** Accepts a WebSocket. `end` closes it. */
+  /** In place of `respond`, `write` and `end`. Returns how many bytes of `body` the client gets. A string is Latin-1. */
+  respondWhole(status: number, headers: RawHeaders, body: string | Buffer): number;
+  /** Accepts its upgrade, and returns the client's end of the tunnel. `end` closes it. */
   upgrade(head: ReplyHead): Duplex;
   /** Ends the reply in a way that the client cannot take for a whole one. */
   reset(): void;

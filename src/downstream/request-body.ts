@@ -23,6 +23,8 @@ export interface RequestBodyOptions {
   stallTimeout: number;
   /** The bound on the spool, or 0 if what does not fit in memory is to be streamed. */
   spoolSize: number;
+  /** Whether it must be read whole, to find its length, or else be refused. */
+  needsLength: boolean;
   memory: Memory;
   clock: Clock;
   owner: Guarded & { reject(code: ProblemCode): void };
@@ -66,6 +68,10 @@ export class RequestBody implements BodySource, BodySink {
     return this.state === 'whole';
   }
 
+  get foundLength(): number | undefined {
+    return this.isIncomplete || this.source.length !== undefined ? undefined : this.received;
+  }
+
   get awaitsClient(): boolean {
     return this.state === 'streaming' && this.isIncomplete && !this.file?.size && this.stream?.readableLength === 0;
   }
@@ -87,8 +93,7 @@ export class RequestBody implements BodySource, BodySink {
   }
 
   open(): Buffer | Readable {
-    const [whole] = this.chunks;
-    if (this.isWhole) return whole && this.source.length !== undefined ? whole : Readable.from(this.chunks);
+    if (this.isWhole) return this.chunks[0] ?? Buffer.alloc(0);
     // In object mode, undici cannot put a length of its own on a body that came in chunks.
     const read = (): void => guard(this.options.owner, () => this.pull());
     return (this.stream ??= new Readable({ objectMode: true, highWaterMark: 1, read }).on('error', () => {}));
@@ -160,6 +165,7 @@ export class RequestBody implements BodySource, BodySink {
   }
 
   private stopGathering(): void {
+    if (this.options.needsLength) return this.options.owner.reject('length_required');
     this.state = 'reading ahead';
     this.done(false);
   }

@@ -19,6 +19,8 @@ export class CompiledConfig {
   readonly authenticator: Authenticator;
   readonly limitResolver: LimitResolver;
   readonly guesses: KeyGuesses;
+  /** The protocols besides WebSocket that any route tunnels. */
+  readonly upgrades: ReadonlySet<string>;
   private readonly denials = new Map<Route, Test>();
 
   constructor(
@@ -40,7 +42,12 @@ export class CompiledConfig {
     );
     this.limitResolver = new LimitResolver(config);
     this.guesses = new KeyGuesses(config, this.limitResolver, former?.guesses, clock);
-    for (const route of routes) if (route.deny.length > 0) this.denials.set(route, compileCondition(route.deny));
+    for (const route of routes.filter(isScreened)) {
+      const [denied, allowed] = [route.deny.map(compileCondition), route.allow.map(compileCondition)];
+      const holdsFor = (request: Request) => (holds: Test) => holds(request);
+      this.denials.set(route, (request) => denied.some(holdsFor(request)) || !allowed.every(holdsFor(request)));
+    }
+    this.upgrades = new Set(routes.flatMap(({ upgrades }) => upgrades));
   }
 
   /** Whether the other way of reading its path would put a request under other rules. */
@@ -54,6 +61,10 @@ export class CompiledConfig {
   }
 
   denies(route: Route, request: Request): boolean {
-    return route.deny.length > 0 && this.denials.get(route)!(request);
+    return isScreened(route) && this.denials.get(route)!(request);
   }
+}
+
+function isScreened({ deny, allow }: Route): boolean {
+  return deny.length > 0 || allow.length > 0;
 }

@@ -10,7 +10,8 @@ import { wordsOf } from '../protect/learning/words.js';
 import type { Pause } from '../protect/pauses.js';
 import { LANES, type Applicant } from '../protect/queue/ticket.js';
 import { Services } from '../protect/service.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
+import type { ForwardedRequest } from '../routing/routed-request.js';
+import type { Affinity } from '../upstream/targets/affinity.js';
 import type { Ranked } from '../util/collections/ranked-set.js';
 import { messageOf } from '../util/errors.js';
 import { guard } from '../util/guard.js';
@@ -33,6 +34,8 @@ export interface EngineOptions {
   store: Store;
   log: Log;
   keyArchive?: KeyArchive;
+  /** Given by a proxy, which alone knows targets. */
+  affinityOf?: (routed: ForwardedRequest) => Affinity | undefined;
   coordinatorFor?: (scope: Scope) => Coordinator | undefined;
 }
 
@@ -46,6 +49,7 @@ export class Engine {
   waitingRoom: WaitingRoom | undefined;
   private readonly log: Log;
   private readonly keyArchive: KeyArchive;
+  private readonly affinityOf: EngineOptions['affinityOf'];
   private readonly count: WaitingCount = { waiting: 0 };
   /** Requests that wait for their turn at a bucket. */
   private readonly turns: TimerQueue<Turn>;
@@ -54,7 +58,8 @@ export class Engine {
   private crashReportedAt = -Infinity;
   private pauseReportedAt = -Infinity;
 
-  constructor(config: Config, { clock, store, log, keyArchive, coordinatorFor }: EngineOptions) {
+  constructor(config: Config, { clock, store, log, keyArchive, affinityOf, coordinatorFor }: EngineOptions) {
+    this.affinityOf = affinityOf;
     this.clock = clock;
     this.store = store;
     this.log = log;
@@ -104,27 +109,29 @@ export class Engine {
     this.turns.remove(turn);
   }
 
-  permitFor(context: RequestContext, routed: RoutedRequest): OpenPermit {
+  permitFor(context: RequestContext, routed: ForwardedRequest): OpenPermit {
     const { request, route } = routed;
-    const { protect, waiting_room } = route.upstream;
+    const { protect, waiting_room, sticky } = route.upstream;
+    const affinity = sticky && this.affinityOf?.(routed);
     const service = this.services.of(route.upstream);
     const visitor = this.waitingRoom?.takeVisitor(request);
-    if (!protect || !service.gate) return new OpenPermit(context, routed, service);
+    if (!protect || !service.gate) return new OpenPermit(context, routed, service, affinity);
     const tier = context.compiled.config.tiers.get(request.identity?.tier ?? '');
     const applicant: Applicant = {
       client: keyOf(protect.fair_by, routed),
       network: request.identity ? '' : request.address.network,
       visitor: waiting_room && visitor,
       words: wordsOf(route.name, request.method, request.foldedPath, request.search),
+      target: undefined,
       lane: LANES[route.priority ?? tier?.priority ?? 'normal'],
       cost: route.cost,
       needsSlot: !route.stream || protect.hold_streams,
     };
-    return new GatedPermit(context, routed, service, service.gate, protect, applicant, this);
+    return new GatedPermit(context, routed, service, affinity, service.gate, protect, applicant, this);
   }
 
   /** Once a second at most. The request's path is in the access log; it may hold secrets that this log should not. */
-  reportPause({ route }: RoutedRequest, { target, pattern, until }: Pause, status: number): void {
+  reportPause({ route }: ForwardedRequest, { target, pattern, until }: Pause, status: number): void {
     const now = this.clock.now();
     if (now - this.pauseReportedAt < SECOND) return;
     this.pauseReportedAt = now;
@@ -139,7 +146,7 @@ export class Engine {
   }
 
   countsAsDelay({ upstream }: Route, waited: number): boolean {
-    return waited > (upstream.protect && this.services.of(upstream).gate?.isShared ? ROUND_TRIP : 0);
+    return waited > (upstream?.protect && this.services.of(upstream).gate?.isShared ? ROUND_TRIP : 0);
   }
 
   /** Each crash has its line in the access log. The stack is logged once a second at most. */
@@ -152,9 +159,9 @@ export class Engine {
   /** A replay or an explanation has no secret, and signs with one of its own. */
   private follow({ upstreams, routes, secret }: Config): void {
     this.services.configure(upstreams, routes);
+    if (!upstreams.some(({ waiting_room }) => waiting_room)) return;
     if (secret) this.waitingRoom = new WaitingRoom(secret, this.clock);
-    else if (upstreams.some(({ waiting_room }) => waiting_room))
-      this.waitingRoom ??= new WaitingRoom(randomUUID(), this.clock);
+    else this.waitingRoom ??= new WaitingRoom(randomUUID(), this.clock);
   }
 
   private compile(config: Config, former: CompiledConfig | undefined): CompiledConfig {

@@ -4,8 +4,9 @@ import type { ProblemCode } from '../http/problems.js';
 import type { Gate } from '../protect/gate.js';
 import { LANES, Ticket, type Applicant, type TicketHolder, type WaitReason } from '../protect/queue/ticket.js';
 import type { Service } from '../protect/service.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
+import type { ForwardedRequest } from '../routing/routed-request.js';
 import type { PermitWaiter } from '../upstream/permit.js';
+import type { Affinity } from '../upstream/targets/affinity.js';
 import { guard } from '../util/guard.js';
 import type { Engine } from './engine.js';
 import type { Problem } from './local-reply.js';
@@ -22,33 +23,43 @@ interface Place {
   ticket: Ticket;
 }
 
-/** The permit for a protected upstream. It waits at its route's gate, if it has one, and then at the upstream's. */
+/**
+ * The permit for a protected upstream. Besides the upstream's gate, its route and its target may each have one:
+ *
+ *     route → upstream → target      the target is chosen last, from those that are free
+ *     route → target → upstream      if it is sticky, so that waiting for its target holds up nobody else
+ *
+ * All requests to one upstream keep to one order, so no two can each hold what the other waits for.
+ */
 export class GatedPermit extends OpenPermit implements TicketHolder {
-  /** At the gate that it has reached. */
+  /** At the upstream's gate; or until it gets there, at the gate that it has reached. */
   private place: Place;
-  /** At its route's gate, once it is through that. */
-  private passed: Place | undefined;
-  /** Set while it waits to be sent again. */
-  private retry: PermitWaiter | undefined;
+  private atRoute: Place | undefined;
+  private atTarget: Place | undefined;
+  /** The one of those that it last entered. */
+  private awaited: Place;
+  /** Set while it waits again, after it has been forwarded. */
+  private waiter: PermitWaiter | undefined;
   /** How much of the route's `max_wait` is left. */
   private waitLeft: number;
   private waitedFor: WaitReason | undefined;
 
   constructor(
     owner: PermitOwner,
-    routed: RoutedRequest,
+    routed: ForwardedRequest,
     service: Service,
+    affinity: Affinity | undefined,
     private readonly gate: Gate,
     private readonly protect: Protection,
     readonly applicant: Applicant,
     private readonly engine: Engine,
   ) {
-    super(owner, routed, service);
+    super(owner, routed, service, affinity);
     const { max_wait, max_slots } = routed.route;
     const routeGate = max_slots ? service.gateOfRoute.get(routed.route) : undefined;
     this.waitLeft = max_wait;
-    const ticket = new Ticket(this, routeGate ? { ...applicant, needsSlot: true } : applicant, max_wait);
-    this.place = { gate: routeGate ?? gate, ticket };
+    this.atRoute = routeGate && this.placeAt(routeGate, { ...applicant, needsSlot: true });
+    this.awaited = this.place = this.atRoute ?? this.placeAfterRoute();
   }
 
   override get probeTarget(): string | undefined {
@@ -65,7 +76,12 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
 
   override get queueing(): Queueing | undefined {
     const { assessment, waitedFor } = this.place.ticket;
-    return assessment && { standing: assessment.standing, waitedFor: waitedFor ?? this.waitedFor };
+    return (
+      assessment && {
+        standing: assessment.standing,
+        waitedFor: waitedFor ?? this.waitedFor ?? this.awaited.ticket.waitedFor,
+      }
+    );
   }
 
   override expect(): void {
@@ -91,6 +107,15 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
     if (ticket.assessment && isAwaited) gate.assessor.left(ticket, ticket.assessment, this.engine.clock.now());
   }
 
+  override awaitTarget(gate: Gate | undefined, waiter: PermitWaiter): void {
+    if (gate === this.atTarget?.gate) return waiter.proceed();
+    this.leaveTarget();
+    if (!gate) return waiter.proceed();
+    this.waiter = waiter;
+    if (this.affinity) this.leave(this.place);
+    this.enter((this.atTarget = this.placeAt(gate, this.applicant)));
+  }
+
   override awaitPace(waiter: PermitWaiter): void {
     const { gate, owner } = this;
     if (gate.sendPacer.tryPass(this.applicant.cost)) return waiter.proceed();
@@ -106,8 +131,10 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
   override awaitRetry(waiter: PermitWaiter): void {
     if (!this.protect.rate) return waiter.proceed();
     this.leave(this.place);
-    this.retry = waiter;
-    this.enterUpstream({ ...this.applicant, ...RETRIES });
+    // The upstream's slot comes before the target's, unless it is sticky.
+    if (!this.affinity) this.leaveTarget();
+    this.waiter = waiter;
+    this.enterUpstream();
   }
 
   override sending(now: number): void {
@@ -119,53 +146,83 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
     const retryAfter = status >= 400 ? firstHeader(headers, 'retry-after') : undefined;
     const reply = { target, status, retryAfter, isStream };
     const pause = this.gate.observe(this.place.ticket, reply);
-    this.passed?.gate.observe(this.passed.ticket, reply);
+    this.atRoute?.gate.observe(this.atRoute.ticket, reply);
+    this.atTarget?.gate.observe(this.atTarget.ticket, reply);
     if (pause) this.engine.reportPause(this.routed, pause, status);
     super.replied(target, status, headers);
   }
 
   override failed(status: number, wasSent: boolean): void {
-    if (wasSent) for (const place of [this.place, this.passed]) place?.gate.observe(place.ticket, undefined);
+    if (wasSent)
+      for (const place of [this.place, this.atRoute, this.atTarget]) place?.gate.observe(place.ticket, undefined);
     super.failed(status, wasSent);
   }
 
   override beginDownload(): void {
-    this.gate.assessor.running.markDoubtful(this.place.ticket);
+    for (const place of [this.place, this.atTarget]) place?.gate.assessor.running.markDoubtful(place.ticket);
   }
 
   /** A `stream` route has nothing but subscriptions, so its `max_slots` counts those. */
   override releaseSlot(): void {
+    this.leaveTarget();
     this.leave(this.place);
-    if (this.passed && !this.routed.route.stream) this.leave(this.passed);
+    if (this.atRoute && !this.routed.route.stream) this.leave(this.atRoute);
   }
 
   override withdraw(): void {
     super.withdraw();
-    if (this.passed) this.leave(this.passed);
+    if (this.atRoute) this.leave(this.atRoute);
   }
 
   granted(): void {
-    const { place } = this;
-    this.countWait(place.ticket.takeWait());
+    const { awaited } = this;
+    this.countWait(awaited.ticket.takeWait());
     guard(this.owner, () => {
-      if (place.gate === this.gate) return this.retry ? this.retry.proceed() : this.owner.granted();
-      this.passed = place;
-      this.enterUpstream(this.applicant);
+      if (awaited === this.atRoute) return this.enter((this.place = this.placeAfterRoute()));
+      if (awaited === this.atTarget && this.affinity) return this.enterUpstream();
+      return this.waiter ? this.waiter.proceed() : this.owner.granted();
     });
   }
 
   refused(code: ProblemCode, retryIn: number): void {
-    this.countWait(this.place.ticket.takeWait());
-    guard(this.owner, () => (this.retry ? this.retry.giveUp(code) : this.owner.refuse(this.problem(code, retryIn))));
+    this.countWait(this.awaited.ticket.takeWait());
+    if (this.awaited === this.atTarget) this.atTarget = undefined;
+    guard(this.owner, () => {
+      if (this.waiter) this.waiter.giveUp(code);
+      else if (code === 'upstream_down') this.enter((this.place = this.placeAfterRoute()));
+      else this.owner.refuse(this.problem(code, retryIn));
+    });
   }
 
-  private enterUpstream(applicant: Applicant): void {
-    const { isTransfer, waitedFor } = this.place.ticket;
-    const ticket = new Ticket(this, applicant, this.waitLeft);
-    ticket.isTransfer = isTransfer;
+  private placeAt(gate: Gate, applicant: Applicant): Place {
+    const own = this.affinity ? { ...applicant, target: this.affinity.choose()?.settings.url } : applicant;
+    return { gate, ticket: new Ticket(this, own, this.waitLeft) };
+  }
+
+  private placeAfterRoute(): Place {
+    const targetGate = this.affinity?.choose()?.gate;
+    return targetGate
+      ? (this.atTarget = this.placeAt(targetGate, this.applicant))
+      : this.placeAt(this.gate, this.applicant);
+  }
+
+  private enterUpstream(): void {
+    const { applicant } = this;
+    this.enter((this.place = this.placeAt(this.gate, this.waiter ? { ...applicant, ...RETRIES } : applicant)));
+  }
+
+  private enter(next: Place): void {
+    const { isTransfer, waitedFor } = this.awaited.ticket;
     this.waitedFor ??= waitedFor;
-    this.place = { gate: this.gate, ticket };
-    this.gate.enter(ticket);
+    this.awaited = next;
+    next.ticket.isTransfer = isTransfer;
+    next.gate.enter(next.ticket);
+  }
+
+  private leaveTarget(): void {
+    const { atTarget } = this;
+    this.atTarget = undefined;
+    if (atTarget) this.leave(atTarget);
   }
 
   private leave({ gate, ticket }: Place): void {

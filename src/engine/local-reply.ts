@@ -1,17 +1,19 @@
 import { STATUS_CODES } from 'node:http';
 import { INSTANT } from '../util/time/deadline.js';
-import { removeHeaders, type RawHeaders } from '../http/headers.js';
+import { isNamed, removeHeaders, type RawHeaders } from '../http/headers.js';
 import { toWire } from '../http/paths.js';
 import { PROBLEMS, type ProblemCode } from '../http/problems.js';
 import { SECOND } from '../util/units.js';
+import type { ErrorPages } from '../config/model.js';
 import type { CustomRefusal } from '../config/schema/refusal.js';
+import { errorPage, HTML } from './pages.js';
 
 /** A reply that Weir makes itself. */
 export interface LocalReply {
   status: number;
   headers: RawHeaders;
-  /** Bytes, as Latin-1. */
-  body: string;
+  /** A string is bytes, as Latin-1. A Buffer is shared, so that a large page is not copied for each client. */
+  body: string | Buffer;
 }
 
 /** Why Weir refuses a request, or fails it. */
@@ -35,24 +37,24 @@ export function wholeSeconds(duration: number): number {
   return Math.max(0, Math.ceil((duration - INSTANT) / SECOND));
 }
 
-/** The reply as an RFC 9457 problem, with the operator's overrides. */
-export function localReplyTo(problem: Problem): LocalReply {
+/**
+ * The reply as an RFC 9457 problem, with the operator's overrides.
+ * @param pages given if the client is a browser, which then gets a page
+ */
+export function localReplyTo(problem: Problem, pages?: ErrorPages): LocalReply {
   const { code, policies, custom, retryIn = PROBLEMS[code][0] === 503 ? 0 : undefined } = problem;
   const status = custom?.status ?? PROBLEMS[code][0];
-  const headers = [
-    'Content-Type',
-    custom?.body === undefined ? 'application/problem+json' : 'text/plain; charset=utf-8',
-  ];
+  const isPage = pages && ![...(custom?.headers?.keys() ?? [])].some((name) => isNamed(name, 'content-type'));
+  const usualType = isPage ? HTML : 'application/problem+json';
+  const headers = ['Content-Type', custom?.body === undefined ? usualType : 'text/plain; charset=utf-8'];
   for (const [name, value] of custom?.headers ?? []) {
     removeHeaders(headers, (other) => other === name.toLowerCase());
     if (retryIn === undefined || name.toLowerCase() !== 'retry-after') headers.push(name, value);
   }
   if (retryIn !== undefined) headers.push('Retry-After', String(Math.max(1, wholeSeconds(retryIn))));
-  return {
-    status,
-    headers,
-    body: custom?.body === undefined ? problemBody(code, status, policies) : toWire(custom.body),
-  };
+  if (custom?.body !== undefined) return { status, headers, body: toWire(custom.body) };
+  const body = isPage ? errorPage(pages, status, code, PROBLEMS[code][1]) : problemBody(code, status, policies);
+  return { status, headers, body };
 }
 
 let last = { code: '', status: 0, policy: '' as string | undefined, body: '' };

@@ -1,7 +1,9 @@
 import type { RawHeaders } from '../http/headers.js';
+import type { Gate } from '../protect/gate.js';
 import type { Service } from '../protect/service.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
+import type { ForwardedRequest } from '../routing/routed-request.js';
 import type { Permit, PermitWaiter } from '../upstream/permit.js';
+import type { Affinity } from '../upstream/targets/affinity.js';
 import type { Guarded } from '../util/guard.js';
 import type { Problem } from './local-reply.js';
 import type { Queueing } from './record.js';
@@ -27,8 +29,9 @@ export class OpenPermit implements Permit {
 
   constructor(
     protected readonly owner: PermitOwner,
-    readonly routed: RoutedRequest,
+    readonly routed: ForwardedRequest,
     private readonly service: Service,
+    readonly affinity: Affinity | undefined,
   ) {}
 
   get probeTarget(): string | undefined {
@@ -70,6 +73,10 @@ export class OpenPermit implements Permit {
   withdraw(): void {
     this.releaseSlot();
     this.state = 'released';
+  }
+
+  awaitTarget(_gate: Gate | undefined, waiter: PermitWaiter): void {
+    waiter.proceed();
   }
 
   awaitPace(waiter: PermitWaiter): void {

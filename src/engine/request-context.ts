@@ -2,6 +2,7 @@ import { UNKNOWN_KEY, type AuthResult } from '../auth/authenticator.js';
 import { AuthFailure } from '../auth/tokens.js';
 import type { RawHeaders } from '../http/headers.js';
 import { PROBLEMS } from '../http/problems.js';
+import { escapesUpwards } from '../upstream/rewrite.js';
 import { waitOf } from '../limits/verdicts.js';
 import { Request, type RequestHead } from '../routing/request.js';
 import { RoutedRequest } from '../routing/routed-request.js';
@@ -10,6 +11,7 @@ import { messageOf } from '../util/errors.js';
 import { guard } from '../util/guard.js';
 import type { MaybePromise } from '../util/maybe-promise.js';
 import { MB } from '../util/units.js';
+import { replyOf } from './answers.js';
 import type { CompiledConfig } from './compiled-config.js';
 import type { Engine } from './engine.js';
 import { answerPreflight } from './filters/cors.js';
@@ -17,6 +19,7 @@ import { addReplyHeaders } from './filters/reply-headers.js';
 import type { Frontend } from './frontend.js';
 import { refusalOf, type Charges } from './limit-resolver.js';
 import { localReplyTo, type LocalReply, type Problem } from './local-reply.js';
+import { wantsPage } from './pages.js';
 import type { OpenPermit, PermitOwner } from './permits.js';
 import type { Decision, Outcome } from './record.js';
 import { refund, releaseConcurrency, refundByStatus } from './settlement.js';
@@ -46,7 +49,7 @@ const NO_CHARGES: Charges = [];
 /**
  * One request's life, in the order of its phases:
  *
- *     match → screen → authenticate → limit → read the body → delay → queue → forward → finish
+ *     match → screen → authenticate → limit → read the body → delay → answer, or queue and forward → finish
  *
  * Each is a method below, and `State` has the places where a request can wait. Any phase before `forward` may end in a
  * reply of Weir's own instead. The client and the upstream then finish separately, in either order. The frontend must
@@ -118,7 +121,7 @@ export class RequestContext implements PermitOwner {
 
   private screen(routed: RoutedRequest): void {
     const { route, request } = routed;
-    if (this.compiled.isAmbiguous(route, request)) return this.refuse({ code: 'bad_path' });
+    if (this.compiled.isAmbiguous(route, request) || escapesUpwards(routed)) return this.refuse({ code: 'bad_path' });
     if (this.compiled.denies(route, request)) return this.refuse({ code: 'denied' });
     if (route.max_body < Infinity && Number(request.header('content-length')) > route.max_body) {
       return this.refuse({ code: 'body_too_large' });
@@ -157,7 +160,7 @@ export class RequestContext implements PermitOwner {
     const admitted = charges.length === 0 || store.take(charges);
     if (typeof admitted === 'boolean') return this.afterLimits(routed, charges, admitted);
     // A shared upstream is asked for at the same time, so that the request waits for one round trip and not two.
-    if (routed.route.upstream.protect && !routed.failsAuth)
+    if (routed.isForwarded() && routed.route.upstream.protect && !routed.failsAuth)
       (this.permit = this.engine.permitFor(this, routed)).expect();
     // A request that ends while the store decides is refunded once the answer comes.
     this.await(
@@ -173,34 +176,38 @@ export class RequestContext implements PermitOwner {
     const refusal = admitted ? undefined : refusalOf(charges);
     if (refusal) return this.refuse(refusal);
     if (routed.failsAuth) return this.refuse(this.compiled.authenticator.challenge);
-    this.readBody((this.permit ??= this.engine.permitFor(this, routed)), waitOf(charges));
+    const wait = waitOf(charges);
+    const turnAt = wait > 0 ? this.engine.clock.now() + wait : 0;
+    const { answer } = routed.route;
+    if (routed.isForwarded()) this.readBody((this.permit ??= this.engine.permitFor(this, routed)), turnAt);
+    else if (answer) this.delay(turnAt, () => this.answer(replyOf(answer, routed)));
   }
 
   /** Reads the body before queueing, so that a disconnect is noticed and a slow upload holds no slot. */
-  private readBody(permit: OpenPermit, wait: number): void {
+  private readBody(permit: OpenPermit, turnAt: number): void {
     const { routed } = permit;
     const { body } = this.frontend;
-    const turnAt = wait > 0 ? this.engine.clock.now() + wait : 0;
-    if (!body) return this.delay(permit, turnAt, true);
-    const obstacle = wait > 0 ? this.engine.obstacleToTurn(turnAt) : permit.obstacle();
+    if (!body) return turnAt === 0 ? this.queue(permit, true) : this.delay(turnAt, () => this.queue(permit, true));
+    const obstacle = turnAt > 0 ? this.engine.obstacleToTurn(turnAt) : permit.obstacle();
     if (obstacle) return this.refuse(obstacle);
     const reading = (this.state = { phase: 'reading' });
     const { stream, upstream } = routed.route;
-    body.read(routed, stream ? 0 : (upstream.protect?.body_buffer ?? (wait > 0 ? MB : 0)), (isWhole) => {
-      if (this.state === reading) this.delay(permit, turnAt, isWhole);
+    body.read(routed, stream ? 0 : (upstream.protect?.body_buffer ?? (turnAt > 0 ? MB : 0)), (isWhole) => {
+      if (this.state === reading) this.delay(turnAt, () => this.queue(permit, isWhole));
     });
   }
 
-  private delay(permit: OpenPermit, turnAt: number, isBodyWhole: boolean): void {
+  /** @param turnAt 0 if its limits ask for no wait */
+  private delay(turnAt: number, next: () => void): void {
     const { engine } = this;
     const since = turnAt === 0 ? 0 : engine.clock.now();
-    if (turnAt <= since) return this.queue(permit, isBodyWhole);
+    if (turnAt <= since) return next();
     const obstacle = engine.obstacleToTurn(turnAt);
     if (obstacle) return this.refuse(obstacle);
     const proceed = (): void => {
       this.state = { phase: 'due' };
       this.waited += engine.clock.now() - since;
-      this.queue(permit, isBodyWhole);
+      next();
     };
     this.state = { phase: 'delayed', since, turn: engine.awaitTurn({ context: this, proceed }, turnAt) };
   }
@@ -257,7 +264,8 @@ export class RequestContext implements PermitOwner {
   /** Answers with `problem`. A request that is refused before it is forwarded is refunded, unless it gets 401. */
   refuse(problem: Problem): void {
     if (this.state.phase === 'draining' || this.state.phase === 'finished') return;
-    const reply = localReplyTo(problem);
+    const { error_pages } = this.routed?.route ?? this.compiled.config;
+    const reply = localReplyTo(problem, wantsPage(this.request) ? error_pages : undefined);
     this.problem = problem;
     if (this.withdraw(REPLYING)) {
       const status = PROBLEMS[problem.code][0];
@@ -271,6 +279,7 @@ export class RequestContext implements PermitOwner {
   private answer(reply: LocalReply): void {
     this.state = REPLYING;
     this.decision = 'answered';
+    this.countStatus(reply.status);
     this.frontend.reply(reply);
   }
 

@@ -4,6 +4,7 @@ import type { Request } from '../routing/request.js';
 import type { Clock } from '../util/time/clock.js';
 import { HOUR, SECOND } from '../util/units.js';
 import { wholeSeconds, type Problem } from './local-reply.js';
+import { HTML, htmlPage, wantsPage } from './pages.js';
 
 const COOKIE = 'weir_wait';
 /** The cookie's format: its version, the time of first arrival, a random id and a signature. */
@@ -11,19 +12,10 @@ const FORMAT = /^(1\.([0-9a-z]{1,10})\.([\w-]{16}))\.([\w-]{22})$/;
 const LIFETIME = HOUR;
 const LONGEST_RELOAD = 10 * SECOND;
 
-const PAGE = `<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta name="color-scheme" content="light dark">
-<link rel="icon" href="data:,">
-<title>One moment, please</title>
-<body style="font: 1.1rem/1.5 system-ui, sans-serif; max-width: 30rem; margin: 20vh auto 0; padding: 0 1.5rem">
-<h1 style="font-size: 1.5rem">One moment, please</h1>
-<p>This site is busy just now. You have a place in line, and this page will reload by itself in a few seconds.</p>
-</body>
-</html>
-`;
+const PAGE = htmlPage(
+  'One moment, please',
+  'This site is busy just now. You have a place in line, and this page will reload by itself in a few seconds.',
+);
 
 /** Gives a refused browser a page that reloads itself, and a signed cookie by which it is known when it does. */
 export class WaitingRoom {
@@ -42,10 +34,10 @@ export class WaitingRoom {
 
   /** `problem` as the page, if this is a browser asking for one. */
   receive(request: Request, problem: Problem, page: string | undefined, hasCookie: boolean): Problem {
-    if (request.method !== 'GET' || !request.header('accept')?.toLowerCase().includes('text/html')) return problem;
+    if (request.method !== 'GET' || !wantsPage(request)) return problem;
     const retryIn = Math.max(SECOND, Math.min(problem.retryIn ?? 0, LONGEST_RELOAD));
     const headers = new Map([
-      ['Content-Type', 'text/html; charset=utf-8'],
+      ['Content-Type', HTML],
       ['Refresh', String(wholeSeconds(retryIn))],
     ]);
     if (!hasCookie) headers.set('Set-Cookie', this.newCookie(request));

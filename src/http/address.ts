@@ -16,6 +16,7 @@ export class IpAddress {
   private prefix = '';
   private prefixBits = 0;
   private knownNetwork: string | undefined;
+  private knownNumber: number | bigint | null | undefined;
 
   private constructor(readonly text: string) {}
 
@@ -32,7 +33,7 @@ export class IpAddress {
   /** For a log that gives a host name in place of an address. It is in no range. */
   static named(name: string): IpAddress {
     const address = new IpAddress(name.replaceAll(':', ''));
-    address.parsedForm = null;
+    address.parsedForm = address.knownNumber = null;
     return address;
   }
 
@@ -42,6 +43,15 @@ export class IpAddress {
   get parsed(): Parsed | null {
     if (this.parsedForm === undefined) this.parsedForm = ipaddr.parse(this.text);
     return this.parsedForm;
+  }
+
+  /** A bigint for IPv6, and null for a host name. */
+  get number(): number | bigint | null {
+    if (this.knownNumber !== undefined) return this.knownNumber;
+    const { text } = this;
+    return (this.knownNumber = text.includes(':')
+      ? ipaddr.IPv6.parse(text).parts.reduce((sum, part) => (sum << 16n) | BigInt(part), 0n)
+      : text.split('.').reduce((sum, byte) => sum * 256 + Number(byte), 0));
   }
 
   get isPrivate(): boolean {
@@ -65,18 +75,6 @@ export class IpAddress {
     }
     return this.prefix;
   }
-}
-
-/** One list in `defaults` may serve thousands of routes. */
-const parsedRanges = new WeakMap<readonly IpRange[], [Parsed, number][]>();
-
-/** A test of whether an address is in any of `ranges`. */
-export function inRanges(ranges: readonly IpRange[]): (address: IpAddress) => boolean {
-  if (ranges.length === 0) return () => false;
-  const listed =
-    parsedRanges.get(ranges) ?? ranges.map(({ bytes, bits }): [Parsed, number] => [ipaddr.fromByteArray(bytes), bits]);
-  parsedRanges.set(ranges, listed);
-  return ({ parsed }) => parsed !== null && ipaddr.subnetMatch(parsed, { listed }, '') === 'listed';
 }
 
 /** A host as it stands before a port, which for an IPv6 address is in brackets. */

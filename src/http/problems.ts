@@ -8,6 +8,10 @@ export const PROBLEMS = {
   no_route: [404, 'No route matches this request.'],
   method_not_allowed: [405, 'CONNECT is not supported.'],
   request_timeout: [408, 'The request arrived too slowly.'],
+  length_required: [
+    411,
+    'The service needs the length of a body, and this one is too large to hold until that is known.',
+  ],
   body_too_large: [413, 'The request body is larger than this route allows.'],
   expectation_failed: [417, 'The only expectation supported is 100-continue.'],
   rate_limited: [429, 'Too many requests.'],

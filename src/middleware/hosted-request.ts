@@ -7,7 +7,7 @@ import type { Frontend } from '../engine/frontend.js';
 import type { LocalReply } from '../engine/local-reply.js';
 import { RequestContext } from '../engine/request-context.js';
 import type { RawHeaders } from '../http/headers.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
+import type { ForwardedRequest } from '../routing/routed-request.js';
 import type { Permit } from '../upstream/permit.js';
 import { guard } from '../util/guard.js';
 import type { Timer } from '../util/time/clock.js';
@@ -44,7 +44,7 @@ export class HostedRequest implements Frontend {
     context.start(!context.request.flaw && DOT_SEGMENT.test(exchange.head.url) ? { code: 'bad_path' } : undefined);
   }
 
-  forward(routed: RoutedRequest, permit: Permit): void {
+  forward(routed: ForwardedRequest, permit: Permit): void {
     const { context, exchange, framework } = this;
     const { request_headers, max_body, timeout, isPersonal, stream } = routed.route;
     this.work = { permit, drainTimeout: stream ? 0 : 2 * timeout.response };
@@ -77,7 +77,7 @@ export class HostedRequest implements Frontend {
     if (exchange.status !== undefined) return exchange.reset();
     this.addHeaders(headers);
     if (problem) exchange.enforceHeaders(controlsCaching, forbidCaching);
-    framework.send(status, Buffer.from(body, 'latin1'));
+    framework.send(status, typeof body === 'string' ? Buffer.from(body, 'latin1') : body);
   }
 
   cancel(): void {

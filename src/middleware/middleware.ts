@@ -1,6 +1,7 @@
 import { systemClock } from '../util/time/clock.js';
 import { silentLog, type Log } from '../util/log.js';
-import { configFromObject, parseConfig, readConfigFile } from '../config/load/load.js';
+import { configFromObject, parseConfig } from '../config/load/load.js';
+import { readConfigFile } from '../config/load/text.js';
 import { identityHeadersOf } from '../config/load/resolve-identity.js';
 import { Engine } from '../engine/engine.js';
 import { openBackend } from '../stores/open.js';

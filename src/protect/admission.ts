@@ -49,7 +49,7 @@ export class Admission {
   /** Why a ticket that cannot start in time is refused. */
   lateness({ applicant }: Ticket, now: number): ProblemCode {
     if (now + 1 >= this.closesAt) return 'shutting_down';
-    return this.availability.opensAt(applicant.words) > now ? 'upstream_paused' : 'wait_too_long';
+    return this.availability.opensAt(applicant) > now ? 'upstream_paused' : 'wait_too_long';
   }
 
   /** When a refused client should try again. */
@@ -81,7 +81,7 @@ export class Admission {
   }
 
   private waitFor(chargeAhead: number, ticket: Ticket | undefined, now: number): number {
-    const opensAt = this.availability.opensAt(ticket?.applicant.words);
+    const opensAt = this.availability.opensAt(ticket?.applicant);
     const start = opensAt === Infinity ? now : Math.max(now, opensAt);
     return start - now + this.gate.capacity.waitFor(chargeAhead, start);
   }

@@ -1,9 +1,13 @@
 import type { Words } from './learning/words.js';
 import { opensAt, Pauses, type Objection, type Pause } from './pauses.js';
+import type { Applicant } from './queue/ticket.js';
+
+type Asker = Pick<Applicant, 'words' | 'target'>;
 
 /**
- * Which of an upstream's targets may be sent a request: those that are neither down nor paused. Where a method takes a
- * request's `words`, leaving them out asks only about pauses of whole targets.
+ * Which of an upstream's targets may be sent a request: those that are neither down nor paused. A target is a URL here,
+ * with all its addresses, since a vendor's pause is meant for all of them. Where a method takes a request or its
+ * `words`, leaving that out asks only about pauses of whole targets.
  */
 export class Availability {
   /** Pauses that began here, for other processes to be told of. */
@@ -40,15 +44,6 @@ export class Availability {
     return this.isUp(target) && !(this.hasPauses && this.pauses.covering(target, words));
   }
 
-  /** Whether no other target is up. */
-  isLast(target: string): boolean {
-    return this.targets.every((other) => other === target || !this.isUp(other));
-  }
-
-  get targetsUp(): number {
-    return this.targets.length - this.down.size;
-  }
-
   setUp(target: string, isUp: boolean): void {
     if (isUp === this.isUp(target)) return;
     if (isUp) this.down.delete(target);
@@ -57,9 +52,9 @@ export class Availability {
   }
 
   /** When some target can next be sent the request; Infinity while that depends on a probe. */
-  opensAt(words?: Words): number {
+  opensAt(request?: Asker): number {
     if (!this.hasPauses) return -Infinity;
-    const up = this.targets.filter((target) => this.isUp(target));
+    const [up, words] = [this.targetsFor(request), request?.words];
     // With every target down, requests go on to be refused at once.
     return up.length > 0 ? Math.min(...up.map((target) => opensAt(this.pauses.covering(target, words)))) : -Infinity;
   }
@@ -72,10 +67,10 @@ export class Availability {
   }
 
   /** A pause of this request's that has run out, now marked as being probed. */
-  claimProbe(words: Words, now: number): Pause | undefined {
-    for (const target of this.hasPauses ? this.targets : []) {
-      const pause = this.pauses.covering(target, words);
-      if (pause && opensAt(pause) <= now && this.isUp(target)) return Object.assign(pause, { isProbing: true });
+  claimProbe(request: Asker, now: number): Pause | undefined {
+    for (const target of this.hasPauses ? this.targetsFor(request) : []) {
+      const pause = this.pauses.covering(target, request.words);
+      if (pause && opensAt(pause) <= now) return Object.assign(pause, { isProbing: true });
     }
     return undefined;
   }
@@ -100,5 +95,11 @@ export class Availability {
     if (until <= (this.pauses.byName.get(name)?.until ?? now) + 100) return;
     this.pauses.start(name, until, now);
     this.pauses.keepOnly(this.canPause ? this.targets : []);
+  }
+
+  /** Those that are up; but for a sticky request only its own, while that is. */
+  private targetsFor(request: Asker | undefined): string[] {
+    const up = this.targets.filter((target) => this.isUp(target));
+    return request?.target !== undefined && up.includes(request.target) ? [request.target] : up;
   }
 }

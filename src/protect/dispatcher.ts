@@ -3,6 +3,8 @@ import type { Availability } from './availability.js';
 import type { Capacity } from './capacity/capacity.js';
 import type { Assessment } from './learning/assessment.js';
 import type { Assessor } from './learning/assessor.js';
+import { FLOODERS } from './learning/standings.js';
+import { Branch } from './queue/branch.js';
 import { FairQueue } from './queue/fair-queue.js';
 import { DOUBTFUL, SET_ASIDE } from './queue/levels.js';
 import { LANE_COUNT, type Ticket } from './queue/ticket.js';
@@ -86,6 +88,20 @@ export class Dispatcher {
     }
   }
 
+  /** A client that is no longer taken for a flooder takes its tickets along, or its newer ones would overtake them for good. */
+  reinstate({ applicant, groups, assessment }: Ticket, now: number): void {
+    const { client, standing } = assessment!;
+    if (client.waiting === 0 || standing === 'stranger' || groups[0] === FLOODERS) return;
+    const flooders = this.queue.lanes[applicant.lane]!.nodeOf(FLOODERS.key);
+    const own = flooders instanceof Branch ? flooders.nodeOf(client.key) : undefined;
+    for (let ticket; own?.backlog.size && (ticket = own.next(DOUBTFUL));) {
+      this.remove(ticket);
+      ticket.groups = groups;
+      ticket.assessment!.standing = standing;
+      this.add(ticket, now);
+    }
+  }
+
   /** Whether more of its share wait than chance would explain, at a service that keeps up. */
   isInLongLine({ applicant, groups }: Ticket): boolean {
     const waiting = this.queue.lanes[applicant.lane]!.nodeOf(groups[0]!.key)?.backlog.size ?? 0;
@@ -121,7 +137,7 @@ export class Dispatcher {
   }
 
   private levelOf(ticket: Ticket, now: number): number {
-    if (this.availability.opensAt(ticket.applicant.words) <= now + INSTANT)
+    if (this.availability.opensAt(ticket.applicant) <= now + INSTANT)
       return this.assessor.levelOf(ticket, ticket.assessment!, now);
     ticket.waitedFor = 'pause';
     return SET_ASIDE;

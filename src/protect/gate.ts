@@ -22,6 +22,8 @@ const GRACE = 250;
 /** Tickets that wait for room, or are set aside, are looked at again this often. */
 const RECONSIDER_EVERY = 50;
 
+export type Cap = Extract<WaitReason, 'max_slots' | 'target'>;
+
 /** The head of a reply, as far as a gate cares. */
 export interface Observation {
   target: string;
@@ -40,6 +42,8 @@ export class Gate implements CapacityUser {
   capacity = new Capacity(this.slots);
   /** Called when this process is left with that many of the slots, and so should keep no more connections. */
   onLease: ((slots: number) => void) | undefined;
+  /** Whether it keeps room for quick work. Of the gates that a request passes, the one where it mostly waits does. */
+  leavesRoom: boolean;
   readonly assessor = new Assessor();
   readonly dispatcher: Dispatcher;
   readonly admission: Admission;
@@ -48,19 +52,20 @@ export class Gate implements CapacityUser {
   private coordinator: Coordinator | undefined;
   private settings: Protection | undefined;
 
-  /** @param isRouteCap whether it is a route's `max_slots`, which heeds pauses but leaves probing and room to the next gate */
+  /** @param cap set if it only caps a route or a target. It heeds pauses then, but leaves probing to the upstream's gate. */
   constructor(
     private readonly upstream: string,
     readonly availability: Availability,
     private readonly clock: Clock,
     private readonly count: WaitingCount,
-    readonly isRouteCap = false,
+    readonly cap: Cap | undefined,
   ) {
+    this.leavesRoom = !cap;
     this.dispatcher = new Dispatcher(this.assessor, availability, this);
     this.admission = new Admission(this.dispatcher.queue, this.assessor, availability, count, this);
     this.wakeUp = new Deadline(clock, () => this.reconsider());
     this.sendPacer = new SendPacer(clock, () => this.settle());
-    if (!isRouteCap) availability.onChange = () => this.reconsider();
+    if (!cap) availability.onChange = () => this.reconsider();
   }
 
   get waiting(): number {
@@ -69,6 +74,10 @@ export class Gate implements CapacityUser {
 
   get isBusy(): boolean {
     return this.waiting > 0 || this.slots.inUse > 0;
+  }
+
+  get hasFreeSlot(): boolean {
+    return this.waiting === 0 && this.capacity.opensAt(1) < Infinity;
   }
 
   get isShared(): boolean {
@@ -92,7 +101,7 @@ export class Gate implements CapacityUser {
     }
     this.capacity.configure(settings, clock.now());
     this.sendPacer.configure(settings, clock.now());
-    this.assessor.configure(settings, !this.isRouteCap);
+    this.assessor.configure(settings, this.leavesRoom);
     this.reconsider();
   }
 
@@ -158,7 +167,7 @@ export class Gate implements CapacityUser {
         if (assessment.client.hasWaiters || assessment.kind.hasWaiters) this.dispatcher.reconsider(now);
       }
     }
-    if (!reply || this.isRouteCap) return undefined;
+    if (!reply || this.cap) return undefined;
     const { target, status, retryAfter } = reply;
     const length = this.settings?.pause_on.includes(status)
       ? parseRetryAfter(retryAfter, this.clock.wall())
@@ -176,13 +185,15 @@ export class Gate implements CapacityUser {
     const now = this.clock.now();
     this.admission.closesAt = time;
     this.shedWhile(() => now + this.admission.longestWait(now, 1) > time, 'shutting_down', now);
-    const refuseAll = (): void => {
-      this.shedWhile(() => true, 'shutting_down', this.clock.now());
-      this.settle();
-    };
+    const refuseAll = (): void => this.refuseWaiting('shutting_down');
     if (time <= now) return refuseAll();
     this.clock.idly(time - now, refuseAll);
     this.settle(now);
+  }
+
+  refuseWaiting(code: ProblemCode): void {
+    this.shedWhile(() => true, code, this.clock.now());
+    this.settle();
   }
 
   capacityChanged(): void {
@@ -216,6 +227,7 @@ export class Gate implements CapacityUser {
     const isNew = !ticket.assessment;
     this.assessor.review(this.slots, this.capacity.processes, now);
     dispatcher.regroup(this.assessor.assess(ticket, now), now);
+    dispatcher.reinstate(ticket, now);
     const isAdmitted = dispatcher.admits(ticket, now);
     if (this.passesFreely(ticket)) return isAdmitted;
     if (isNew) this.capacity.asked(ticket, now);
@@ -236,7 +248,7 @@ export class Gate implements CapacityUser {
   }
 
   private get shortage(): WaitReason {
-    if (this.isRouteCap) return 'max_slots';
+    if (this.cap) return this.cap;
     return this.assessor.figures.interval > 0 && this.slots.inUse < this.slots.limit ? 'rate' : 'slots';
   }
 
@@ -277,7 +289,7 @@ export class Gate implements CapacityUser {
   private grant(ticket: Ticket, now: number, slack: number): void {
     const { assessment, applicant } = ticket;
     ticket.grantedAt = now;
-    if (!this.isRouteCap) ticket.probes = this.availability.claimProbe(applicant.words, now + INSTANT);
+    if (!this.cap) ticket.probes = this.availability.claimProbe(applicant, now + INSTANT);
     this.notices.add(ticket, 'granted');
     ticket.state = this.passesFreely(ticket) ? 'passing' : 'holding';
     if (ticket.state === 'passing' || !assessment) return;

@@ -1,11 +1,14 @@
 import type { Route, Scope, Upstream } from '../config/model.js';
+import type { Protection } from '../config/schema/upstreams.js';
+import { slotsOf } from '../config/schema/targets.js';
 import type { Clock } from '../util/time/clock.js';
 import type { WaitingCount } from './admission.js';
 import { Availability } from './availability.js';
-import { Gate } from './gate.js';
+import { Gate, type Cap } from './gate.js';
 import type { Coordinator } from './sharing/coordinator.js';
 
-type NewGate = (cap: string | undefined, availability: Availability) => Gate;
+/** @param name of the route or the target that it caps */
+type NewGate = (availability: Availability, cap?: Cap, name?: string) => Gate;
 
 /** What Weir knows of the service behind an upstream. It outlives reloads, even one that turns `protect` off or on. */
 export class Service {
@@ -16,16 +19,20 @@ export class Service {
   gate: Gate | undefined;
   /** For routes with `max_slots`. Their requests pass that gate first, and then the upstream's. */
   readonly gateOfRoute = new WeakMap<Route, Gate>();
-  /** The same, by the route's path, so that they outlive other edits to it. */
-  private readonly routeGates = new Map<string, Gate>();
-  private isProtected = false;
+  /** The same by the route's path, so that they outlive other edits to it; and those of targets, by their ids. */
+  private readonly caps: Record<Cap, Map<string, Gate>> = { max_slots: new Map(), target: new Map() };
+  private protect: Protection | undefined;
+  private coordinator: Coordinator | undefined;
+  private isSticky = false;
+  /** The slots of all the targets that are in use, if each has a cap. */
+  private targetSlots = Infinity;
   /** Requests in progress that started without `protect`. If it is turned on, they count against its slots. */
   private unprotected = 0;
 
   constructor(private readonly newGate: NewGate) {}
 
   get gates(): Gate[] {
-    return [...(this.gate ? [this.gate] : []), ...this.routeGates.values()];
+    return [...(this.gate ? [this.gate] : []), ...this.caps.max_slots.values(), ...this.caps.target.values()];
   }
 
   get isBusy(): boolean {
@@ -33,40 +40,70 @@ export class Service {
   }
 
   /** @param capped its routes that have `max_slots` */
-  configure({ protect, url }: Upstream, capped: readonly Route[], coordinator: Coordinator | undefined): void {
-    const wasProtected = this.isProtected;
-    this.isProtected = protect !== undefined;
+  configure({ protect, url, sticky }: Upstream, capped: readonly Route[], coordinator: Coordinator | undefined): void {
+    const takenSlots = (Number(protect !== undefined) - Number(this.protect !== undefined)) * this.unprotected;
+    [this.protect, this.coordinator, this.isSticky] = [protect, coordinator, sticky !== undefined];
     this.availability.configure(
       url.map((target) => target.url),
-      this.isProtected,
+      protect !== undefined,
     );
-    if (protect) this.gate ??= this.newGate(undefined, this.availability);
-    const takenSlots = (Number(this.isProtected) - Number(wasProtected)) * this.unprotected;
-    if (protect) this.gate?.configure(protect, coordinator, takenSlots);
+    // A proxy soon knows better, from its targets' addresses and health.
+    this.targetSlots = slotsOf(url.filter(({ backup, weight }) => !backup && weight > 0));
+    if (protect) this.gate ??= this.newGate(this.availability);
+    if (protect) this.gate?.configure(this.bounded(protect), coordinator, takenSlots);
     else this.gate?.takeSlots(takenSlots);
 
-    const wanted = new Set<string>();
+    const routes = new Map<string, Route>();
     for (const route of capped) {
-      const { pattern, max_slots } = route;
-      if (!protect || !max_slots) continue;
-      let name = pattern.kind === 'regex' ? pattern.regex.source : pattern.path;
-      while (wanted.has(name)) name += ' again';
-      const gate = this.routeGates.get(name) ?? this.newGate(name, this.availability);
-      wanted.add(name);
-      this.routeGates.set(name, gate);
-      this.gateOfRoute.set(route, gate);
-      gate.configure({ ...protect, rate: undefined, concurrency: { min: max_slots, max: max_slots } }, coordinator);
+      let name = route.pattern.kind === 'regex' ? route.pattern.regex.source : route.pattern.path;
+      while (routes.has(name)) name += ' again';
+      routes.set(name, route);
     }
-    for (const [name, gate] of this.routeGates) {
-      if (wanted.has(name) || gate.isBusy) continue;
-      gate.stopSharing();
-      this.routeGates.delete(name);
-    }
+    const gates = this.cap('max_slots', new Map(Array.from(routes, ([name, { max_slots = 1 }]) => [name, max_slots])));
+    for (const [name, gate] of gates) this.gateOfRoute.set(routes.get(name)!, gate);
+  }
+
+  /** Returns a gate for each target that has slots of its own, by its id. */
+  capTargets(slots: ReadonlyMap<string, number>): Map<string, Gate> {
+    return this.cap('target', slots);
+  }
+
+  /** With no more slots than its targets have, a request that has passed the upstream's gate finds a free target. */
+  limitTo(targetSlots: number): void {
+    if (targetSlots === this.targetSlots) return;
+    this.targetSlots = targetSlots;
+    if (this.protect) this.gate?.configure(this.bounded(this.protect), this.coordinator);
   }
 
   countUnprotected(change: 1 | -1): void {
     this.unprotected += change;
-    if (this.isProtected) this.gate?.takeSlots(change);
+    if (this.protect) this.gate?.takeSlots(change);
+  }
+
+  private bounded(protect: Protection): Protection {
+    const { concurrency } = protect;
+    // With no target up, requests still go on, to be refused at once.
+    const most = Math.max(1, this.targetSlots);
+    if (!concurrency || concurrency.max <= most) return protect;
+    return { ...protect, concurrency: { min: Math.min(concurrency.min, most), max: most } };
+  }
+
+  private cap(cap: Cap, slotsByName: ReadonlyMap<string, number>): Map<string, Gate> {
+    const { protect, coordinator } = this;
+    const [known, wanted] = [this.caps[cap], new Map<string, Gate>()];
+    for (const [name, slots] of protect ? slotsByName : []) {
+      const gate = known.get(name) ?? this.newGate(this.availability, cap, name);
+      known.set(name, gate);
+      wanted.set(name, gate);
+      gate.leavesRoom = cap === 'target' && this.isSticky;
+      gate.configure({ ...protect!, rate: undefined, concurrency: { min: slots, max: slots } }, coordinator);
+    }
+    for (const [name, gate] of known) {
+      if (wanted.has(name) || gate.isBusy) continue;
+      gate.stopSharing();
+      known.delete(name);
+    }
+    return wanted;
   }
 }
 
@@ -93,8 +130,8 @@ export class Services {
     }
     for (const upstream of upstreams) {
       const { id, protect } = upstream;
-      const newGate: NewGate = (cap, availability) =>
-        new Gate(cap ? `${id} ${cap}` : id, availability, this.clock, this.count, cap !== undefined);
+      const newGate: NewGate = (availability, cap, name) =>
+        new Gate(name ? `${id} ${name}` : id, availability, this.clock, this.count, cap);
       const service = this.byId.get(id) ?? new Service(newGate);
       this.byId.set(id, service);
       this.byUpstream.set(upstream, service);

@@ -2,7 +2,7 @@ import type { Memory } from '../downstream/buffers.js';
 import type { Engine } from '../engine/engine.js';
 import type { RequestRecord } from '../engine/record.js';
 import type { BoundConnections } from '../upstream/targets/bound-connections.js';
-import type { Pools } from '../upstream/targets/pool.js';
+import type { Pools } from '../upstream/targets/pools.js';
 import type { Clock } from '../util/time/clock.js';
 import type { Via } from './via.js';
 

@@ -7,8 +7,9 @@ import { RequestContext } from '../engine/request-context.js';
 import type { RawHeaders } from '../http/headers.js';
 import type { ProblemCode } from '../http/problems.js';
 import { clientKey } from '../keys/sources.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
+import type { ForwardedRequest } from '../routing/routed-request.js';
 import type { Permit } from '../upstream/permit.js';
+import { GB, MB } from '../util/units.js';
 import type { ProxyEnvironment } from './environment.js';
 import { Relay } from './relay.js';
 import { requestId } from './request-id.js';
@@ -55,26 +56,28 @@ export class Exchange implements Frontend, BodyReader, DownstreamListener {
     );
   }
 
-  read({ route, request }: RoutedRequest, bytes: number, done: (isWhole: boolean) => void): void {
+  read({ route, request }: ForwardedRequest, bytes: number, done: (isWhole: boolean) => void): void {
     const { body } = this.downstream;
     if (!body) return done(true);
     const { memory, clock } = this.environment;
     const stallTimeout = this.context.compiled.config.clients.body_timeout;
-    const { protect } = route.upstream;
+    const { protect, chunked } = route.upstream;
+    const needsLength = !chunked && body.length === undefined;
     const options = {
       client: clientKey(request),
       maxSize: route.max_body,
       stallTimeout,
-      spoolSize: protect?.concurrency ? protect.spool : 0,
+      spoolSize: protect?.concurrency || needsLength ? (protect?.spool ?? GB) : 0,
+      needsLength,
       memory,
       clock,
       owner: this,
     };
-    this.requestBody = new RequestBody(body, options, bytes, done);
+    this.requestBody = new RequestBody(body, options, needsLength ? Math.max(bytes, MB) : bytes, done);
     this.requestBody.start();
   }
 
-  forward(routed: RoutedRequest, permit: Permit): void {
+  forward(routed: ForwardedRequest, permit: Permit): void {
     this.requestBody?.stopReadingAhead();
     this.relay = new Relay(this, routed, permit, this.requestBody);
     this.relay.start();

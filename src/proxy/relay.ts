@@ -1,14 +1,16 @@
 import type { Duplex } from 'node:stream';
 import { ReplyBuffer } from '../downstream/reply-buffer.js';
-import { applyEdits } from '../engine/filters/header-edits.js';
+import { applyEdits, isEditedBy } from '../engine/filters/header-edits.js';
 import type { RawHeaders } from '../http/headers.js';
 import type { ProblemCode } from '../http/problems.js';
 import { clientKey } from '../keys/sources.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
+import type { ForwardedRequest } from '../routing/routed-request.js';
 import type { Permit } from '../upstream/permit.js';
 import { headersForUpstream } from '../upstream/request-headers.js';
-import { mapLocations } from '../upstream/rewrite.js';
+import { pathForUpstream } from '../upstream/rewrite.js';
 import type { Target } from '../upstream/targets/target.js';
+import type { Outgoing } from '../upstream/transport/connection.js';
+import { UrlMapping } from '../upstream/url-mapping.js';
 import type { BodySource, ReplyListener } from '../upstream/upstream-options.js';
 import type { UpstreamReply } from '../upstream/upstream-reply.js';
 import { UpstreamRequest } from '../upstream/upstream-request.js';
@@ -23,27 +25,36 @@ export class Relay implements ReplyListener {
   /** Whether the upstream has sent its whole reply. */
   isComplete = false;
   private readonly upstream: UpstreamRequest;
+  /** The first is Host, whose value is filled in for each target. */
+  private readonly headers: RawHeaders;
+  /** The protocol that it asks to upgrade to, if its route allows that. */
+  private readonly upgrade: string | undefined;
   private length: number | undefined;
   /** Made only if the client falls behind. */
   private buffer: ReplyBuffer | undefined;
 
   constructor(
     private readonly exchange: Exchange,
-    private readonly routed: RoutedRequest,
+    private readonly routed: ForwardedRequest,
     private readonly permit: Permit,
-    body: BodySource | undefined,
+    private readonly body: BodySource | undefined,
   ) {
     const { pools, bound, clock, via } = exchange.environment;
-    const { session, version, isWebSocket } = exchange.downstream;
-    const headers = headersForUpstream(routed.request, exchange.id, via.entryFor(version));
-    applyEdits(headers, routed.route.request_headers, routed);
-    const pool = pools.of(routed.route.upstream);
-    const purpose = isWebSocket ? 'websocket' : 'request';
-    this.upstream = new UpstreamRequest({ routed, permit, pool, purpose, headers, body, session, bound, clock }, this);
+    const { session, version, upgradesTo: upgrade } = exchange.downstream;
+    const { route, request } = routed;
+    this.headers = headersForUpstream(request, exchange.id, via.entryFor(version));
+    applyEdits(this.headers, route.request_headers, routed);
+    if (body?.foundLength !== undefined) this.headers.push('Content-Length', String(body.foundLength));
+    const protocol = upgrade?.toLowerCase();
+    const purpose =
+      protocol === 'websocket' ? protocol : protocol && route.upgrades.includes(protocol) ? 'tunnel' : 'request';
+    this.upgrade = purpose === 'request' ? undefined : upgrade;
+    const pool = pools.of(route.upstream);
+    this.upstream = new UpstreamRequest({ routed, permit, pool, purpose, body, session, bound, clock }, this);
   }
 
   get target(): string | undefined {
-    return this.upstream.target?.address.url;
+    return this.upstream.target?.label;
   }
 
   get upstreamTime(): number | undefined {
@@ -52,6 +63,24 @@ export class Relay implements ReplyListener {
 
   start(): void {
     this.upstream.start();
+  }
+
+  requestFor(target: Target): Outgoing {
+    const { routed, upgrade } = this;
+    const { method, authority } = routed.request;
+    let { headers } = this;
+    const host = (headers[1] = target.hostFor(authority));
+    if (UrlMapping.isNeeded(routed, target, host))
+      headers = new UrlMapping(routed, target).toUpstream(headers, (name) =>
+        isEditedBy(routed.route.request_headers, name),
+      );
+    return {
+      method,
+      path: pathForUpstream(routed, target.settings),
+      headers,
+      body: this.body?.open() ?? null,
+      upgrade,
+    };
   }
 
   head(reply: UpstreamReply, target: Target): void {
@@ -113,17 +142,9 @@ export class Relay implements ReplyListener {
 
   private prepare(reply: UpstreamReply, target: Target): void {
     const { exchange, routed } = this;
-    const { request } = routed;
-    const claimed = (name: string): string | undefined =>
-      request.origin.isTrusted ? request.header(name)?.split(',')[0]?.trim() : undefined;
-    if (reply.hasLocation) {
-      mapLocations(reply.headers, routed, {
-        target: target.address,
-        host: target.hostFor(request.authority),
-        scheme: claimed('x-forwarded-proto') ?? request.scheme,
-        authority: claimed('x-forwarded-host') ?? request.authority,
-      });
-    }
+    if (reply.hasUrls) new UrlMapping(routed, target).toClient(reply.headers);
+    const cookie = this.permit.affinity?.cookieFor(target);
+    if (cookie) reply.headers.push('Set-Cookie', cookie);
     exchange.completeHeaders(reply.headers);
     exchange.status = reply.status;
     this.length = reply.length;

@@ -1,10 +1,9 @@
 import { assetAt } from '../admin/assets.js';
+import { escapeHtml } from '../util/text.js';
 import { formatDuration, SECOND } from '../util/units.js';
 import type { Bin } from './measures.js';
 import type { Report } from './report.js';
 import { headline, sectionsOf, type Section } from './sections.js';
-
-const escape = (text: string): string => text.replace(/[&<>"']/g, (char) => `&#${char.charCodeAt(0)};`);
 
 /** One page that needs nothing else. The only data in its script are numbers. */
 export function asHtml(report: Report): string {
@@ -44,7 +43,7 @@ export function asHtml(report: Report): string {
 <title>Weir replay</title>
 <link rel="icon" href="data:,">
 <style>${asset('/uplot.css')}${asset('/style.css')}</style>
-<header><h1>Weir replay</h1><p>${escape(headline(report))}</p></header>
+<header><h1>Weir replay</h1><p>${escapeHtml(headline(report))}</p></header>
 <main>
 ${outcome}
 ${charts.map(([title], index) => `<section><h2>${title}</h2><div id="chart-${index}"></div></section>`).join('\n')}
@@ -61,7 +60,7 @@ ${drawings.join('\n')}
 
 function sectionAsHtml({ title, sentences = [], table: [headings, ...rows] = [] }: Section): string {
   const row = (tag: string, cells: string[]): string =>
-    `<tr>${cells.map((cell, i) => `<${tag}${headings![i]!.startsWith('#') ? ' class="number"' : ''}>${escape(cell)}</${tag}>`).join('')}</tr>`;
+    `<tr>${cells.map((cell, i) => `<${tag}${headings![i]!.startsWith('#') ? ' class="number"' : ''}>${escapeHtml(cell)}</${tag}>`).join('')}</tr>`;
   const head =
     headings &&
     row(
@@ -69,5 +68,5 @@ function sectionAsHtml({ title, sentences = [], table: [headings, ...rows] = [] 
       headings.map((heading) => heading.replace('#', '')),
     );
   const table = head ? `<table>${head}${rows.map((cells) => row('td', cells)).join('')}</table>` : '';
-  return `<section class="scrolls"><h2>${title}</h2>${table}${sentences.map((sentence) => `<p>${escape(sentence)}</p>`).join('')}</section>`;
+  return `<section class="scrolls"><h2>${title}</h2>${table}${sentences.map((sentence) => `<p>${escapeHtml(sentence)}</p>`).join('')}</section>`;
 }

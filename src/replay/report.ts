@@ -137,11 +137,12 @@ function* notesOnConfig({ config, tally, timed }: Simulation, { serviceTime, hos
 
 function unloggedConditions({ routes, limits }: Config): string[] {
   const clauses = [
-    ...routes.flatMap(({ when = [], deny }) => [...when, ...deny]),
+    ...routes.flatMap(({ when = [], deny, allow }) => [when, ...deny, ...allow].flat()),
     ...limits.flatMap(({ when = [], unless = [] }) => [...when, ...unless]),
   ];
   const entries = clauses
     .flatMap(valueEntries)
     .filter(({ source, name }) => source === 'cookie' || (source === 'header' && !LOGGED_HEADERS.includes(name)));
-  return [...new Set(entries.map(({ source, name }) => `${source} ${name}`))];
+  const ofListeners = clauses.some(({ listener }) => listener) ? ['the listener'] : [];
+  return [...new Set(entries.map(({ source, name }) => `${source} ${name}`)), ...ofListeners];
 }

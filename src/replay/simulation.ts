@@ -7,7 +7,7 @@ import type { Frontend } from '../engine/frontend.js';
 import type { Outcome } from '../engine/record.js';
 import { RequestContext } from '../engine/request-context.js';
 import type { RequestHead } from '../routing/request.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
+import type { ForwardedRequest } from '../routing/routed-request.js';
 import type { Permit } from '../upstream/permit.js';
 import { IpAddress } from '../http/address.js';
 import { MemoryStore } from '../stores/memory/store.js';
@@ -53,7 +53,8 @@ export class Simulation {
     const identity = consumer
       ? { consumer, tier: entry.tier ?? this.config.consumers.get(consumer)?.tier, claims: undefined }
       : undefined;
-    const head = { method, url, headers, peer, scheme: 'http' as const, identity };
+    // Logs do not hold the scheme. Taken as http, every request would end at a route that redirects to https.
+    const head = { method, url, headers, peer, scheme: 'https' as const, identity };
     const { context } = new Replayed(this, head, entry.status, this.serviceTimeOf(entry), onDecided);
     context.start();
     if (context.routed) this.tally.arrived(context.routed, this.clock.now());
@@ -91,7 +92,7 @@ class Replayed implements Frontend {
     this.context = new RequestContext(simulation.engine, head, this);
   }
 
-  forward({ route }: RoutedRequest, permit: Permit): void {
+  forward({ route }: ForwardedRequest, permit: Permit): void {
     const { outcome } = this.context;
     const { tally, clock } = this.simulation;
     const upstream = tally.forwarded(outcome, route, clock.now());

@@ -1,5 +1,12 @@
 import { TopKeys } from '../util/collections/top-keys.js';
-import type { Config, Limit, Route, Upstream } from '../config/model.js';
+import {
+  upstreamOf,
+  type Config,
+  type ForwardingRoute,
+  type Limit,
+  type Route,
+  type Upstream,
+} from '../config/model.js';
 import type { Outcome } from '../engine/record.js';
 import { clientKey, has } from '../keys/sources.js';
 import { effectOf } from '../limits/verdicts.js';
@@ -54,13 +61,13 @@ export class Tally {
       counts.offered++;
       if (limit.key.some((part) => !has(part, 'logged') && !valueOf(part, routed))) counts.keyless++;
     }
-    this.upstreams.get(route.upstream)!.before.add(now);
+    if (routed.isForwarded()) this.upstreams.get(routed.route.upstream)!.before.add(now);
     const bin = this.timeline.at(now);
     bin.peak_before = Math.max(bin.peak_before, this.before.add(now));
   }
 
   /** Returns the upstream's tally, whose `inProgress` the caller must lower again. */
-  forwarded(outcome: Outcome, route: Route, now: number): UpstreamTally {
+  forwarded(outcome: Outcome, route: ForwardingRoute, now: number): UpstreamTally {
     const upstream = this.upstreams.get(route.upstream)!;
     upstream.after.add(now);
     upstream.mostInProgress = Math.max(upstream.mostInProgress, ++upstream.inProgress);
@@ -87,7 +94,8 @@ export class Tally {
       counts[refusal ? 'refused' : 'forwarded']++;
       if (isDelayed) counts.delayed++;
     };
-    for (const counts of [this.total, this.routes.get(route)!, route && this.upstreams.get(route.upstream)!.counts]) {
+    const upstream = route && upstreamOf(route);
+    for (const counts of [this.total, this.routes.get(route)!, upstream && this.upstreams.get(upstream)!.counts]) {
       if (!counts) continue;
       counts.requests++;
       add(counts);

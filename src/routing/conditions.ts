@@ -1,6 +1,6 @@
 import { LinearRegex } from '../util/linear-regex.js';
 import type { Clause, ValueTest } from '../config/schema/conditions.js';
-import { inRanges } from '../http/address.js';
+import { inRanges } from '../http/address-set.js';
 import type { FieldSource } from '../keys/sources.js';
 import { PathPattern } from './path-pattern.js';
 import type { Request } from './request.js';
@@ -13,16 +13,33 @@ export interface ValueEntry {
   test: ValueTest;
 }
 
+/** One condition in `defaults` may serve thousands of routes. */
+const compiledConditions = new WeakMap<readonly Clause[], Test>();
+
 /** Holds if all the entries of any one clause do. */
 export function compileCondition(clauses: readonly Clause[]): Test {
-  const compiled = clauses.map((clause) => [...compileEntries(clause).values()]);
-  return (request) => compiled.some((tests) => tests.every((test) => test(request)));
+  const known = compiledConditions.get(clauses);
+  if (known) return known;
+  const compiled = withAddressesJoined(clauses).map((clause) => [...compileEntries(clause).values()]);
+  const holds: Test = (request) => compiled.some((tests) => tests.every((test) => test(request)));
+  compiledConditions.set(clauses, holds);
+  return holds;
+}
+
+/** A clause for each of thousands of addresses then costs no more than one list of them. */
+function withAddressesJoined(clauses: readonly Clause[]): readonly Clause[] {
+  const isPlain = (clause: Clause): boolean => Object.keys(clause).join() === 'ip';
+  const plain = clauses.filter(isPlain);
+  if (plain.length < 2) return clauses;
+  return [{ ip: plain.flatMap(({ ip = [] }) => ip) }, ...clauses.filter((clause) => !isPlain(clause))];
 }
 
 /** A clause's tests, each under a label such as "header x-format". */
 export function compileEntries(clause: Clause): Map<string, Test> {
   const tests = new Map<string, Test>();
-  const { ip, methods, path, consumer, tier } = clause;
+  const { ip, methods, path, scheme, listener, consumer, tier } = clause;
+  if (scheme) tests.set('scheme', ({ publicScheme }) => publicScheme === scheme);
+  if (listener) tests.set('listener', (request) => listener.includes(request.listener ?? ''));
   if (methods) tests.set('methods', ({ method }) => allowsMethod(methods, method));
   if (ip) {
     const isListed = inRanges(ip);

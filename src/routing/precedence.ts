@@ -50,7 +50,8 @@ const RULES: Rule[] = [
   more(({ clause }) => clause?.headers?.size ?? 0, 'has more header conditions'),
   more(({ clause }) => clause?.query?.size ?? 0, 'has more query conditions'),
   more(
-    ({ clause }) => (clause?.cookies?.size ?? 0) + Number(Boolean(clause?.ip)) + Number(Boolean(clause?.path)),
+    ({ clause: { cookies, ip, path, scheme, listener } = {} }) =>
+      (cookies?.size ?? 0) + [ip, path, scheme, listener].filter(Boolean).length,
     'has more conditions',
   ),
   more(({ fileOrder }) => -fileOrder, 'comes first in the file'),

@@ -22,6 +22,8 @@ export interface RequestHead {
   /** Whoever opened the connection. */
   peer: IpAddress;
   scheme: 'http' | 'https';
+  /** The name of the listener that it came in on. */
+  listener?: string;
   /** Who it is, if that is known without credentials, as it is from a log. */
   identity?: Identity;
 }
@@ -36,6 +38,7 @@ export class Request implements LastHop {
   readonly method: string;
   readonly peer: IpAddress;
   readonly scheme: 'http' | 'https';
+  readonly listener: string | undefined;
   /** The client's. */
   readonly address: IpAddress;
   /** `address` as it is counted, which for IPv6 is its network. */
@@ -64,6 +67,7 @@ export class Request implements LastHop {
   ) {
     this.peer = head.peer;
     this.scheme = head.scheme;
+    this.listener = head.listener;
     this.address = origin.address;
     this.ip = origin.ip;
     this.method = head.method;
@@ -98,11 +102,22 @@ export class Request implements LastHop {
 
   /** The same request with another method or path. */
   with({ method = this.method, path = this.wirePath }): Request {
-    const { peer, scheme, authority } = this;
+    const { peer, scheme, listener, authority } = this;
     const headers = [...this.headers];
     removeHeaders(headers, (name) => name === 'host');
     if (authority) headers.push('Host', authority);
-    return new Request({ method, url: path + this.search, headers, peer, scheme }, this.origin);
+    return new Request({ method, url: path + this.search, headers, peer, scheme, listener }, this.origin);
+  }
+
+  /** The scheme that the client used, which behind a trusted proxy may not be that of the last hop. */
+  get publicScheme(): 'http' | 'https' {
+    const claimed = this.claimed('x-forwarded-proto')?.toLowerCase();
+    return !claimed ? this.scheme : claimed === 'https' || claimed === 'wss' ? 'https' : 'http';
+  }
+
+  /** The same for the host and port. */
+  get publicAuthority(): string | undefined {
+    return this.claimed('x-forwarded-host') ?? this.authority;
   }
 
   /** In lower case, without a port or a final dot. */
@@ -135,6 +150,10 @@ export class Request implements LastHop {
     removeHeaders(this.headers, (header) => header === 'cookie');
     if (rest.trim()) this.headers.push('Cookie', rest.trim());
     return value;
+  }
+
+  private claimed(name: string): string | undefined {
+    return this.origin.isTrusted ? this.header(name)?.split(',')[0]?.trim() : undefined;
   }
 
   private believableHeaders(name: string): RawHeaders {

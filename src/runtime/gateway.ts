@@ -2,6 +2,7 @@ import type { Config } from '../config/model.js';
 import { Buffers, type Memory } from '../downstream/buffers.js';
 import { Connections } from '../downstream/connections.js';
 import type { Downstream } from '../downstream/downstream.js';
+import { Incoming } from '../downstream/http1/incoming.js';
 import { Listener } from '../downstream/http1/listener.js';
 import type { ServerEnvironment } from '../downstream/server-environment.js';
 import { Spool } from '../downstream/spool.js';
@@ -19,12 +20,16 @@ import type { EventLog } from '../telemetry/event-log.js';
 import type { Snapshot, UpstreamState } from '../telemetry/snapshot.js';
 import { increment, TrafficCounter } from '../telemetry/traffic.js';
 import { BoundConnections, type ClientSession } from '../upstream/targets/bound-connections.js';
-import { Pools, type Pool } from '../upstream/targets/pool.js';
+import type { Pool } from '../upstream/targets/pool.js';
+import { Pools } from '../upstream/targets/pools.js';
 import { messageOf } from '../util/errors.js';
 import { systemClock } from '../util/time/clock.js';
 import { SECOND } from '../util/units.js';
 import { boundsFor, keepFreedMemory } from './resources.js';
 import type { Runner } from './runner.js';
+
+/** Until its name has been looked up, no sticky request can find its target. So a start waits this long for that. */
+const FIRST_LOOKUPS = SECOND;
 
 export interface GatewayOptions {
   /** What the gateway calls itself in Via. */
@@ -74,6 +79,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
       store,
       keyArchive,
       log,
+      affinityOf: (routed) => this.pools.of(routed.route.upstream).affinityOf(routed),
       coordinatorFor: (scope) => backend.coordinatorFor(scope),
     });
     this.pools = new Pools(clock, log, config.workers === 1 && !config.redis);
@@ -86,8 +92,9 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     return this.engine.compiled.config;
   }
 
-  listen(): Promise<string[]> {
-    return Promise.all(this.listeners.map((listener) => listener.listen()));
+  async listen(): Promise<string[]> {
+    await this.pools.names.settle(FIRST_LOOKUPS);
+    return Promise.all(this.listeners.map((listener) => listener.listen(undefined)));
   }
 
   async configure(config: Config): Promise<void> {
@@ -101,7 +108,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     }
     this.engine.configure(config);
     this.follow(config);
-    config.listen.forEach(({ tls }, index) => tls && this.listeners[index]?.setCertificate(tls));
+    config.listen.forEach((settings, index) => this.listeners[index]?.configure(settings));
   }
 
   reopenLogs(): void {
@@ -165,7 +172,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     this.isClosing = true;
     for (const listener of this.listeners) listener.close();
     this.engine.closeAt(endsAt - Math.min(timeout / 5, 5 * SECOND));
-    const cut = await this.connections.drain(endsAt);
+    const cut = await this.connections.drain({ endsAt, silence: 100, awaitsStreams: false });
     this.pools.close();
     await this.backend.close().finally(() => this.accessLog?.sink.close());
     return cut;
@@ -173,23 +180,23 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
 
   /** Brings the pools and the counters up to the engine's config. */
   private follow(config: Config): void {
-    this.pools.configure(config.upstreams, (upstream) => this.engine.services.of(upstream).availability);
+    Incoming.tunnelled = this.engine.compiled.upgrades;
+    this.pools.configure(config, this.engine.services);
     for (const pool of this.pools.all) {
-      const { gate } = this.engine.services.of(pool.upstream);
+      const { gate } = pool.service;
       if (gate) gate.onLease = (slots) => pool.keepAtMost(slots);
     }
     this.traffic.configure(config);
   }
 
-  private stateOf({ upstream, retryBudget, targets, availability }: Pool): UpstreamState {
-    const service = this.engine.services.of(upstream);
+  private stateOf({ upstream, retryBudget, targets, service }: Pool): UpstreamState {
     const gate = upstream.protect && service.gate;
     return {
       retries: retryBudget.retries,
       targets: Object.fromEntries(
-        targets.map(({ address: { url }, inProgress }) => [
-          url,
-          { up: availability.isUp(url), paused: availability.isPaused(url, this.clock.now()), inProgress },
+        targets.map(({ label, settings, isUp, inProgress }) => [
+          label,
+          { up: isUp, paused: service.availability.isPaused(settings.url, this.clock.now()), inProgress },
         ]),
       ),
       queue: gate && {

@@ -50,18 +50,18 @@ export class TrafficCounter {
     if (problem) increment(counts.problems, problem.code);
     observe(counts.duration, duration);
 
-    if (route && upstreamTime !== undefined) {
+    if (route?.upstream && upstreamTime !== undefined) {
       const upstream = entry(this.upstreams, route.upstream.name, newUpstream);
       observe(upstream.duration, upstreamTime);
       observe(upstream.wait, waited);
     }
-    if (route && queueing) {
+    if (route?.upstream && queueing) {
       const result = decision === 'forwarded' || decision === 'delayed' ? 0 : decision === 'abandoned' ? 2 : 1;
       const row =
         STANDINGS.indexOf(queueing.standing) * REASONS.length + REASONS.indexOf(queueing.waitedFor ?? 'nothing');
       entry(this.upstreams, route.upstream.name, newUpstream).queueing[row * RESULTS.length + result]!++;
     }
-    if (route && problem?.isFromQueue) {
+    if (route?.upstream && problem?.isFromQueue) {
       entry(this.upstreams, route.upstream.name, newUpstream).refusedKeys.add(clientKey(request), this.clock.now());
     }
     for (const charge of charges) {

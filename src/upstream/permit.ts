@@ -1,5 +1,7 @@
 import type { RawHeaders } from '../http/headers.js';
 import type { ProblemCode } from '../http/problems.js';
+import type { Gate } from '../protect/gate.js';
+import type { Affinity } from './targets/affinity.js';
 
 /** Waits for permission to send. Exactly one of these is called, at once or later, unless the permit is released first. */
 export interface PermitWaiter {
@@ -11,11 +13,15 @@ export interface PermitWaiter {
 export interface Permit {
   /** The paused target that this request must go to, to see whether the pause is over. */
   readonly probeTarget: string | undefined;
+  /** Set if its upstream is `sticky`. */
+  readonly affinity: Affinity | undefined;
   /** What the request asks for, by which a target may be paused for it alone. */
   readonly words: readonly number[] | undefined;
   /** Whether it is counted against a bound, so that giving up while the upstream works on would let one too many in. */
   readonly holdsSlot: boolean;
 
+  /** Gives up the slot that it has at another target, and waits for one at the target whose gate this is. */
+  awaitTarget(gate: Gate | undefined, waiter: PermitWaiter): void;
   /** Waits until writing the request would keep to the upstream's pace. */
   awaitPace(waiter: PermitWaiter): void;
   /** Waits for permission to send the request a second time, within what is left of its `max_wait`. */

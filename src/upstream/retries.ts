@@ -1,3 +1,4 @@
+import type { Permit } from './permit.js';
 import type { Pool } from './targets/pool.js';
 import type { Target } from './targets/target.js';
 
@@ -30,20 +31,31 @@ export class RetryBudget {
   }
 }
 
+/** The target of a request's first try. */
+export function firstTarget(pool: Pool, { affinity, probeTarget, words }: Permit): Target | undefined {
+  return affinity ? affinity.choose() : (pool.probed(probeTarget) ?? pool.pick(words));
+}
+
 /** One request's further tries. */
 export class Retries {
   private readonly failedTargets: Target[] = [];
+  /** Those of them that it could not reach. Only that moves a sticky request. */
+  private readonly unreachable: Target[] = [];
 
   constructor(
     private readonly pool: Pool,
-    private readonly words: readonly number[] | undefined,
+    private readonly permit: Permit,
   ) {}
 
   /** Whether it may be tried again after failing at `target`. If so, that is counted. */
   allow(target: Target, wasSent: boolean): boolean {
     const { pool, failedTargets } = this;
     if (failedTargets.push(target) > pool.upstream.retries) return false;
-    const available = pool.targets.filter(({ address }) => pool.availability.isAvailable(address.url, this.words));
+    if (!wasSent) this.unreachable.push(target);
+    const { availability } = pool.service;
+    const available = pool.targets.filter(
+      ({ isUp, settings }) => isUp && availability.isAvailable(settings.url, this.permit.words),
+    );
     // Taking an unsent request to another target adds to nobody's load, so it needs no budget.
     const isFree = !wasSent && available.some((other) => !failedTargets.includes(other));
     if (available.length === 0 || !(isFree || pool.retryBudget.spend())) return false;
@@ -53,6 +65,12 @@ export class Retries {
 
   /** One that it has not failed at, if there is one. */
   pick(): Target | undefined {
-    return this.pool.pick(this.words, this.failedTargets) ?? this.pool.pick(this.words);
+    const { pool, failedTargets } = this;
+    const { affinity, probeTarget, words } = this.permit;
+    if (affinity) return affinity.choose(this.unreachable) ?? affinity.choose();
+    // A target that this request has just probed is tried again only if there is no other.
+    const probed = pool.probed(probeTarget);
+    if (probed && probed !== failedTargets.at(-1)) return probed;
+    return pool.pick(words, failedTargets) ?? pool.pick(words) ?? probed;
   }
 }

@@ -1,13 +1,14 @@
 import type { Duplex, Readable } from 'node:stream';
 import type { RawHeaders } from '../http/headers.js';
 import type { ProblemCode } from '../http/problems.js';
-import type { RoutedRequest } from '../routing/routed-request.js';
+import type { ForwardedRequest } from '../routing/routed-request.js';
 import type { Guarded } from '../util/guard.js';
 import type { Clock } from '../util/time/clock.js';
 import type { Permit } from './permit.js';
 import type { BoundConnections, ClientSession } from './targets/bound-connections.js';
 import type { Pool } from './targets/pool.js';
 import type { Target } from './targets/target.js';
+import type { Outgoing } from './transport/connection.js';
 import type { Purpose } from './transport/transport.js';
 import type { UpstreamReply } from './upstream-reply.js';
 
@@ -19,14 +20,18 @@ export interface BodySource {
   readonly awaitsClient: boolean;
   /** Whether the client has yet to send some of it. */
   readonly isIncomplete: boolean;
+  /** Its length, if it is all here though the client did not state that. */
+  readonly foundLength: number | undefined;
   open(): Buffer | Readable;
   release(): void;
 }
 
 /** Where the reply goes. After `failed` or `ended`, or once the client has left, it hears nothing more. */
 export interface ReplyListener extends Guarded {
+  /** The request as `target` is to get it. */
+  requestFor(target: Target): Outgoing;
   head(reply: UpstreamReply, target: Target): void;
-  /** In place of `head`. Returns the client's end of the WebSocket. */
+  /** In place of `head`. Returns the client's end of the tunnel. */
   upgraded(reply: UpstreamReply, target: Target): Duplex | undefined;
   /** Returning false pauses the reply until `resume`. */
   data(chunk: Buffer): boolean;
@@ -36,12 +41,10 @@ export interface ReplyListener extends Guarded {
 
 /** All that an UpstreamRequest is given. */
 export interface UpstreamOptions {
-  routed: RoutedRequest;
+  routed: ForwardedRequest;
   permit: Permit;
   pool: Pool;
   purpose: Purpose;
-  /** The first is Host, whose value is filled in for each target. */
-  headers: RawHeaders;
   body: BodySource | undefined;
   session: ClientSession;
   bound: BoundConnections;

@@ -9,14 +9,14 @@ import {
 } from '../http/headers.js';
 import { namesConnectionScheme } from './targets/bound-connections.js';
 import { removeNamedIn } from './request-headers.js';
+import { CARRY_URLS } from './url-mapping.js';
 
 const NOTABLE = new HeaderNames([
   ...HOP_BY_HOP,
   'x-request-id',
   'content-length',
   'content-type',
-  'location',
-  'content-location',
+  ...CARRY_URLS,
   'www-authenticate',
   'proxy-authenticate',
   'persistent-auth',
@@ -28,7 +28,7 @@ export class UpstreamReply implements ReplyHead {
   length: number | undefined;
   private isEventStream = false;
   isOpenEnded = false;
-  hasLocation = false;
+  hasUrls = false;
   /** Whether the upstream signs in the connection that this came on. */
   bindsConnection = false;
   /** A transfer coding other than chunked, which the client would not be told of. */
@@ -57,7 +57,11 @@ export class UpstreamReply implements ReplyHead {
           break;
         case 'location':
         case 'content-location':
-          this.hasLocation = true;
+        case 'refresh':
+        case 'link':
+        case 'set-cookie':
+        case 'access-control-allow-origin':
+          this.hasUrls = true;
           break;
         case 'www-authenticate':
         case 'proxy-authenticate':

@@ -5,12 +5,12 @@ import { messageOf } from '../util/errors.js';
 import { guard } from '../util/guard.js';
 import { formatDuration, MB } from '../util/units.js';
 import type { PermitWaiter } from './permit.js';
-import { isIdempotent, Retries } from './retries.js';
-import { pathForUpstream } from './rewrite.js';
+import { firstTarget, isIdempotent, Retries } from './retries.js';
 import { signsInConnection } from './targets/bound-connections.js';
 import type { Target } from './targets/target.js';
 import { MalformedReply, type Connection, type Receiver } from './transport/connection.js';
 import { ConnectTimeout, isOwnShortage } from './transport/dialer.js';
+import { NameResolved } from './transport/named-transports.js';
 import type { ReplyListener, UpstreamOptions } from './upstream-options.js';
 import { UpstreamReply } from './upstream-reply.js';
 
@@ -26,6 +26,8 @@ interface Attempt {
 
 type State =
   | { phase: 'new' | 'finished' }
+  /** It waits for one of its target's own slots. `way` is a connection that it must use, or whether an idle one will do. */
+  | { phase: 'queued'; target: Target; way: Connection | boolean }
   | { phase: 'connecting'; target: Target; cancel: () => void }
   /** It waits for permission to be sent again, after failing for this cause. */
   | { phase: 'retrying'; cause: string }
@@ -41,11 +43,11 @@ type State =
  * The upstream's side of one request, from the first connect until the upstream is finished with it.
  * That may be well after the client is: a server does not stop working because nobody waits for the result.
  *
- *     new → connecting → pacing → writing → sent → receiving ⇄ paused → ended → finished
- *               ↑                             │         │
- *               └───────── retrying ←─────────┴─────────┴→ abandoned, expired → ended
+ *     new → queued → connecting → pacing → writing → sent → receiving ⇄ paused → ended → finished
+ *             ↑                                        │         │
+ *             └────────────── retrying ←───────────────┴─────────┴→ abandoned, expired → ended
  *
- * A kept-alive connection skips `connecting`. Only a request with no reply yet is retried. Any phase may go straight to
+ * A target with no cap skips `queued`, and a kept-alive connection `connecting`. Only a request with no reply yet is retried. Any phase may go straight to
  * `finished`.
  */
 export class UpstreamRequest implements Receiver, PermitWaiter {
@@ -72,14 +74,12 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   start(): void {
-    const { pool, permit, purpose, bound, session, routed } = this.options;
+    const { pool, purpose, bound, session, routed } = this.options;
     const binding = bound.take(session, pool, routed.request.address.text);
-    if (binding && purpose === 'request') return this.try(binding.target, binding.connection);
+    if (binding && purpose === 'request') return this.approach(binding.target, binding.connection);
     binding?.connection.close();
-    const target = pool.find(permit.probeTarget) ?? pool.pick(permit.words);
-    if (!target) return this.fail('upstream_down', 'no target is up');
     pool.retryBudget.earn();
-    this.try(target, purpose === 'request' ? target.takeIdle() : undefined);
+    this.choose();
   }
 
   /** The client can take more. */
@@ -107,8 +107,22 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     this.listener.crash(error);
   }
 
-  private try(target: Target, idle: Connection | undefined): void {
+  private choose(): void {
+    const { pool, permit, purpose } = this.options;
+    const target = firstTarget(pool, permit);
+    if (target) this.approach(target, purpose === 'request');
+    else this.fail('upstream_down', 'no target is up');
+  }
+
+  private approach(target: Target, way: Connection | boolean): void {
+    if (!this.options.pool.isCapped) return this.try(target, way);
+    this.state = { phase: 'queued', target, way };
+    this.options.permit.awaitTarget(target.gate, this);
+  }
+
+  private try(target: Target, way: Connection | boolean): void {
     const { routed, purpose } = this.options;
+    const idle = way === true ? target.takeIdle() : way;
     this.target = target;
     target.inProgress++;
     if (idle) return this.pace({ target, connection: idle, isReused: true });
@@ -123,11 +137,18 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   private connectFailed(target: Target, error: Error): void {
-    const cause = `cannot connect to ${target.address.url}: ${messageOf(error)}`;
+    if (error instanceof NameResolved) return this.chooseAgain();
+    const cause = `cannot connect to ${target.label}: ${messageOf(error)}`;
     if (isOwnShortage(error)) return this.fail('too_many_connections', cause);
     target.health.failed(cause, false);
     if (this.mayRetry(target, false)) this.tryNext(cause);
     else this.fail(error instanceof ConnectTimeout ? 'upstream_timeout' : 'upstream_unreachable', cause);
+  }
+
+  /** Its target has gone before it got there, which costs it no retry. */
+  private chooseAgain(): void {
+    this.leaveTarget({ phase: 'new' });
+    this.choose();
   }
 
   private pace(attempt: Attempt): void {
@@ -135,21 +156,22 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     this.options.permit.awaitPace(this);
   }
 
-  /** The permit allows what it was asked for: a retry, or the write. */
+  /** The permit allows what it was asked for: a retry, its target, or the write. */
   proceed(): void {
     const { state } = this;
     if (state.phase === 'retrying') return this.tryNext(state.cause);
+    if (state.phase === 'queued') return state.target.isUp ? this.try(state.target, state.way) : this.chooseAgain();
     if (state.phase !== 'pacing') return;
-    const { routed, headers, body } = this.options;
     const { connection, target } = state.attempt;
     state.phase = 'writing';
-    connection.isBound ||= signsInConnection(headers);
-    headers[1] = target.hostFor(routed.request.authority);
-    const path = pathForUpstream(routed, target.address);
-    connection.send({ method: routed.request.method, path, headers, body: body?.open() ?? null }, this);
+    const outgoing = this.listener.requestFor(target);
+    connection.isBound ||= signsInConnection(outgoing.headers);
+    connection.send(outgoing, this);
   }
 
   giveUp(code: ProblemCode): void {
+    if (this.state.phase === 'queued')
+      return code === 'upstream_down' ? this.chooseAgain() : this.fail(code, 'its target had no slot for it in time');
     if (this.state.phase === 'retrying')
       this.fail('upstream_failed', `${this.state.cause}, and a retry could not start in time`);
     else this.fail(code, "the upstream's pace left no room for it in time");
@@ -203,7 +225,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     const { permit, routed } = this.options;
     if (reply.bindsConnection) connection.isBound = true;
     target.health.replied(reply.status);
-    if (state.phase !== 'expired') permit.replied(target.address.url, reply.status, reply.headers, reply.isStream);
+    if (state.phase !== 'expired') permit.replied(target.settings.url, reply.status, reply.headers, reply.isStream);
     if (state.phase !== 'sent') return void (hasEnd(reply) || this.finish());
 
     this.state = { phase: 'receiving', attempt, reply };
@@ -288,7 +310,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     this.stopTiming();
     this.leaveTarget({ phase: 'retrying', cause });
     // A kept-alive connection that had closed unnoticed is nobody's failure.
-    if (isReused && !wasSent) return this.try(target, undefined);
+    if (isReused && !wasSent) return this.try(target, false);
     if (!isReused) target.health.failed(cause, true);
     const isSafe = !wasSent || ((body?.isWhole ?? true) && isIdempotent(routed.request.method));
     if (!isSafe || !this.mayRetry(target, wasSent)) this.fail('upstream_failed', cause);
@@ -297,16 +319,13 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   private mayRetry(target: Target, wasSent: boolean): boolean {
-    return (this.retries ??= new Retries(this.options.pool, this.options.permit.words)).allow(target, wasSent);
+    return (this.retries ??= new Retries(this.options.pool, this.options.permit)).allow(target, wasSent);
   }
 
   private tryNext(cause: string): void {
-    const { pool, permit } = this.options;
-    // A target that this request has just probed is tried again only if there is no other.
-    const probed = pool.find(permit.probeTarget);
-    const target = (probed !== this.target && probed) || this.retries?.pick() || probed;
     this.leaveTarget({ phase: 'retrying', cause });
-    if (target) this.try(target, undefined);
+    const target = this.retries?.pick();
+    if (target) this.approach(target, false);
     else this.fail('upstream_failed', cause);
   }
 
@@ -346,7 +365,9 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   private leaveTarget(next: State): void {
     const { state } = this;
     this.state = next;
-    if (state.phase === 'connecting') {
+    if (state.phase === 'queued') {
+      if (typeof state.way === 'object') state.way.close();
+    } else if (state.phase === 'connecting') {
       state.target.inProgress--;
       state.cancel();
     } else if ('attempt' in state) {

@@ -33,11 +33,18 @@ export class LinearRegex {
     return this.pattern.test(text) && this.guards.every(({ pattern, mustMatch }) => pattern.test(text) === mustMatch);
   }
 
-  /** What the named group captures in a `text` that matches. */
+  /** What a group captures in a `text` that matches. `name` may be its number. */
   group(text: string, name: string): string | undefined {
-    if (!Object.hasOwn(this.pattern.namedGroups(), name)) return undefined;
+    const number = /^\d+$/.test(name) ? this.numberOf(Number(name)) : undefined;
+    if (number === undefined && !Object.hasOwn(this.pattern.namedGroups(), name)) return undefined;
     const matcher = this.pattern.matcher(text);
-    return (matcher.find() && matcher.group(name)) || undefined;
+    return (matcher.find() && matcher.group(number ?? name)) || undefined;
+  }
+
+  /** The groups of lookaheads are counted as JavaScript counts them, but capture nothing. */
+  private numberOf(written: number): number | undefined {
+    const number = this.guards.reduce((number, { pattern }) => number - pattern.groupCount(), written);
+    return number > 0 && number <= this.pattern.groupCount() ? number : undefined;
   }
 }
 

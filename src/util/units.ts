@@ -6,6 +6,7 @@ export const HOUR = 60 * MINUTE;
 export const DAY = 24 * HOUR;
 export const KB = 1024;
 export const MB = 1024 * KB;
+export const GB = 1024 * MB;
 
 /** Outside a quota, which follows the calendar, a month is 30 days. */
 const TIME_UNITS = {

@@ -5,7 +5,9 @@ import { toWire } from '../../http/paths.js';
 import { printable } from '../../util/text.js';
 import { formatDuration, SECOND } from '../../util/units.js';
 import { unknownWord } from '../../config/diagnostics/diagnostics.js';
-import { parseConfig, readConfigFile } from '../../config/load/load.js';
+import { parseConfig } from '../../config/load/load.js';
+import { readConfigFile } from '../../config/load/text.js';
+import type { Config } from '../../config/model.js';
 import { IpAddress } from '../../http/address.js';
 import type { RequestHead } from '../../routing/request.js';
 import { explanationOf, type Explanation, type LimitExplanation } from './explanation.js';
@@ -14,6 +16,7 @@ import { addLiveState } from './live.js';
 export interface ExplainOptions {
   header?: string[];
   ip: string;
+  listener?: string;
   live?: boolean;
   json?: boolean;
 }
@@ -22,9 +25,25 @@ const MOST_SHADOWED = 15;
 
 export async function explain(file: string, method: string, url: string, options: ExplainOptions): Promise<void> {
   const loaded = parseConfig(readConfigFile(file));
-  const explanation = await explanationOf(loaded.config, headOf(method, url, options));
+  const head = headOf(method, url, options);
+  const listener = listenerOf(loaded.config, head, options.listener);
+  const explanation = await explanationOf(loaded.config, { ...head, listener });
   if (options.live) await addLiveState(explanation, loaded);
   console.log(options.json ? JSON.stringify(explanation) : asText(explanation));
+}
+
+/** By default, the one at the URL's port, or else the first with its scheme. */
+function listenerOf(
+  { listen }: Config,
+  { headers, scheme }: RequestHead,
+  given: string | undefined,
+): string | undefined {
+  const names = listen.flatMap(({ name }) => name ?? []);
+  if (given !== undefined && !names.includes(given)) throw new InputError(unknownWord('listener', given, names));
+  const port = Number(/:(\d+)$/.exec(firstHeader(headers, 'host') ?? '')?.[1] ?? (scheme === 'https' ? 443 : 80));
+  const likely =
+    listen.find(({ address }) => address.port === port) ?? listen.find(({ tls }) => !tls === (scheme === 'http'));
+  return given ?? likely?.name;
 }
 
 function headOf(method: string, url: string, { header = [], ip }: ExplainOptions): RequestHead {

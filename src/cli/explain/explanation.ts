@@ -1,5 +1,6 @@
 import { systemClock } from '../../util/time/clock.js';
 import { silentLog } from '../../util/log.js';
+import { firstHeader } from '../../http/headers.js';
 import { PROBLEMS } from '../../http/problems.js';
 import { describeProtection, describeRule, describeSlots } from '../../config/describe.js';
 import type { Config } from '../../config/model.js';
@@ -7,11 +8,12 @@ import type { Balance } from '../../engine/balances.js';
 import { Engine } from '../../engine/engine.js';
 import type { CompiledConfig } from '../../engine/compiled-config.js';
 import { GatedPermit } from '../../engine/gated-permit.js';
+import type { LocalReply } from '../../engine/local-reply.js';
 import { RequestContext } from '../../engine/request-context.js';
 import type { Permit } from '../../upstream/permit.js';
 import { LANES } from '../../protect/queue/ticket.js';
 import { clientKey } from '../../keys/sources.js';
-import type { RoutedRequest } from '../../routing/routed-request.js';
+import type { ForwardedRequest, RoutedRequest } from '../../routing/routed-request.js';
 import type { RequestHead } from '../../routing/request.js';
 import { shadowedRoutes, type ShadowedRoute } from '../../routing/shadowed-routes.js';
 import { MemoryStore } from '../../stores/memory/store.js';
@@ -57,16 +59,17 @@ const EXEMPTIONS = {
 /** Puts one request through a fresh engine, and says what it did. */
 export async function explanationOf(config: Config, head: RequestHead): Promise<Explanation> {
   const engine = new Engine(config, { clock: systemClock, store: new MemoryStore(systemClock), log: silentLog });
-  const [context, end] = await new Promise<[RequestContext, Permit | number]>((resolve) => {
+  const [context, end] = await new Promise<[RequestContext, Permit | LocalReply]>((resolve) => {
     const context: RequestContext = new RequestContext(engine, head, {
       forward: (_, permit) => resolve([context, permit]),
-      reply: ({ status }) => resolve([context, status]),
+      reply: (reply) => resolve([context, reply]),
     });
     context.start();
   });
   const { routed, compiled } = context;
   const { request, route, problem, authFailure } = context.outcome;
-  const reachedLimits = typeof end !== 'number' || problem?.policies || problem?.code === 'unauthorized';
+  const isByRoute = !problem && route?.answer !== undefined && !compiled.preflights?.match(request);
+  const reachedLimits = !('status' in end) || isByRoute || problem?.policies || problem?.code === 'unauthorized';
   const explanation: Explanation = {
     route: route?.name ?? null,
     rivals: request.flaw ? [] : shadowedRoutes(config.routes, request, routed?.match),
@@ -80,20 +83,22 @@ export async function explanationOf(config: Config, head: RequestHead): Promise<
     cost: route?.cost,
     limits: routed && reachedLimits ? limitsOf(routed, compiled) : [],
   };
-  if (typeof end !== 'number') return { ...explanation, ...(routed && wayOf(routed, end)) };
-  const detail = problem ? PROBLEMS[problem.code][1] : 'It is a CORS preflight.';
-  return { ...explanation, answer: { status: end, code: problem?.code, detail } };
+  if (!('status' in end)) return { ...explanation, ...(routed?.isForwarded() && wayOf(routed, end)) };
+  const location = firstHeader(end.headers, 'location');
+  const ofRoute = location ? `It redirects to ${location}` : "It is the route's own reply.";
+  const detail = problem ? PROBLEMS[problem.code][1] : isByRoute ? ofRoute : 'It is a CORS preflight.';
+  return { ...explanation, answer: { status: end.status, code: problem?.code, detail } };
 }
 
 /** Where a forwarded request goes, and through which queue. */
-function wayOf(routed: RoutedRequest, permit: Permit): Pick<Explanation, 'upstream' | 'queue'> {
-  const { name, url, protect } = routed.route.upstream;
+function wayOf(routed: ForwardedRequest, permit: Permit): Pick<Explanation, 'upstream' | 'queue'> {
+  const { name, url } = routed.route.upstream;
+  const allows = describeProtection(routed.route.upstream, routed.route.max_wait);
   const urls = url.map(
     (target) => target.url.slice(0, target.url.length - target.basePath.length) + pathForUpstream(routed, target),
   );
-  if (!protect || !(permit instanceof GatedPermit)) return { upstream: { name, urls } };
+  if (!allows || !(permit instanceof GatedPermit)) return { upstream: { name, urls } };
   const { lane, client } = permit.applicant;
-  const allows = describeProtection(protect, routed.route.max_wait);
   const queue = {
     allows,
     priority: Object.keys(LANES)[lane] ?? '',

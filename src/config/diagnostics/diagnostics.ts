@@ -18,6 +18,8 @@ export interface Finding {
 
 /** An error or a warning. It has no place when the config came as an object rather than as text. */
 export interface Diagnostic extends Partial<Place> {
+  /** Set if it is in an included file. */
+  file?: string;
   /** Such as `routes[0].limits`. */
   setting?: string;
   message: string;
@@ -41,8 +43,11 @@ export class ConfigError extends InputError {
   }
 }
 
-export function formatDiagnostic(source: string, { line, column, setting, message }: Diagnostic): string {
-  return withoutPasswords([line ? `${source}:${line}:${column}` : source, setting, message].filter(Boolean).join(': '));
+export function formatDiagnostic(
+  source: string,
+  { file = source, line, column, setting, message }: Diagnostic,
+): string {
+  return withoutPasswords([line ? `${file}:${line}:${column}` : file, setting, message].filter(Boolean).join(': '));
 }
 
 export function formatPath(path: readonly Step[]): string {

@@ -3,18 +3,40 @@ import { listed } from '../../util/text.js';
 import { formatDuration } from '../../util/units.js';
 import type { Finding } from './diagnostics.js';
 import type { Config, Limit, Route } from '../model.js';
+import { unknownPlaceholder, type Template } from '../schema/templates.js';
 import { DEFAULT_QUEUE } from '../schema/upstreams.js';
 
 /** What is valid but probably not what was meant. */
 export function warningsOf(config: Config): Finding[] {
-  return [...unused(config), ...overlongQueues(config), ...evadableRoutes(config.routes)];
+  return [...unused(config), ...overlongQueues(config), ...evadableRoutes(config.routes), ...strays(config.routes)];
 }
 
-function* unused({ routes, limits, upstreams }: Config): Generator<Finding> {
-  const used = new Set<object>(routes.flatMap((route) => [route.upstream, ...route.limits]));
+function* strays(routes: readonly Route[]): Generator<Finding> {
+  // Many routes may inherit one.
+  const seen = new Set<Template>();
+  for (const { request_headers, response_headers, answer, origin } of routes) {
+    const headers = [request_headers, response_headers, answer?.headers ?? []].flatMap((edits) => [...edits.values()]);
+    for (const template of [...headers, answer?.body]) {
+      const word = template?.strays[0];
+      if (!word || seen.has(template)) continue;
+      seen.add(template);
+      yield {
+        path: origin,
+        message: `{${word}} stays text, which {{${word}}} would make plain: ${unknownPlaceholder(word)}`,
+      };
+    }
+  }
+}
+
+function* unused({ routes, limits, upstreams, listen, trusted_proxies }: Config): Generator<Finding> {
+  for (const [index, { proxy_protocol }] of trusted_proxies.length === 0 ? listen.entries() : []) {
+    const message = 'its addresses are ignored, as trusted_proxies is empty; add your load balancer there';
+    if (proxy_protocol) yield { path: ['listen', index, 'proxy_protocol'], message };
+  }
+  const used = new Set<object | undefined>(routes.flatMap((route) => [route.upstream, ...route.limits]));
   for (const limit of limits) if (!used.has(limit)) yield { path: limit.origin, message: 'no route uses this limit' };
   for (const { max_slots = 0, stream, upstream, origin } of routes) {
-    const slots = upstream.protect?.concurrency?.max ?? Infinity;
+    const slots = upstream?.protect?.concurrency?.max ?? Infinity;
     if (max_slots >= slots && !stream)
       yield { path: [...origin, 'max_slots'], message: `has no effect, as the upstream's concurrency is ${slots}` };
   }
@@ -36,7 +58,7 @@ function* overlongQueues({ limits, upstreams, routes }: Config): Generator<Findi
   }
   const longestWaits = new Map<string, number>();
   for (const { upstream, max_wait } of routes) {
-    longestWaits.set(upstream.name, Math.max(max_wait, longestWaits.get(upstream.name) ?? 0));
+    if (upstream) longestWaits.set(upstream.name, Math.max(max_wait, longestWaits.get(upstream.name) ?? 0));
   }
   for (const { name, protect } of upstreams) {
     if (!protect?.rate || protect.queue === DEFAULT_QUEUE) continue;

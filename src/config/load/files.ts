@@ -1,38 +1,67 @@
+import { isUtf8 } from 'node:buffer';
 import { X509Certificate } from 'node:crypto';
-import { readFileSync } from 'node:fs';
+import { readFileSync, statSync } from 'node:fs';
 import { resolve } from 'node:path';
-import { createSecureContext, type SecureContextOptions } from 'node:tls';
+import { createSecureContext } from 'node:tls';
 import { messageOf } from '../../util/errors.js';
+import { KB, MB } from '../../util/units.js';
 import type { Finding, Step } from '../diagnostics/diagnostics.js';
 
-/** Reads the files that a config names, relative to `directory`, and remembers which. */
-export class ConfigFiles {
-  /** The text of each file, by its path. */
-  readonly read = new Map<string, string>();
+const NOTHING = Buffer.alloc(0);
 
+export interface PemFiles {
+  ca?: string;
+  cert?: string;
+  key?: string;
+}
+
+/** Reads the files that a config names, and remembers which. A file that cannot be used becomes a finding. */
+export class ConfigFiles {
+  /** The content of each file, by its path. */
+  readonly read = new Map<string, Buffer | undefined>();
+
+  /** @param directoryOf the folder of the config file in which a setting stands */
   constructor(
-    private readonly directory: string,
+    private readonly directoryOf: (path: Step[]) => string,
     private readonly findings: Finding[],
   ) {}
 
-  resolve(name: string): string {
-    return resolve(this.directory, name);
+  resolve(name: string, path: Step[]): string {
+    return resolve(this.directoryOf(path), name);
   }
 
-  text(name: string, path: Step[]): string | undefined {
-    const file = this.resolve(name);
-    this.read.set(file, '');
+  bytes(name: string, path: Step[], most = 16 * MB): Buffer | undefined {
+    const file = this.resolve(name, path);
+    const known = this.read.get(file);
+    this.read.set(file, known);
     try {
-      this.read.set(file, readFileSync(file, 'utf8'));
-      return this.read.get(file);
+      if ((known?.length ?? statSync(file).size) > most)
+        throw new Error(`the file must be at most ${most < MB ? `${most / KB}KB` : `${most / MB}MB`}`);
+      const content = known ?? readFileSync(file);
+      this.read.set(file, content);
+      return content;
     } catch (error) {
       return void this.findings.push({ path, message: messageOf(error) });
     }
   }
 
-  tls(names: { ca?: string; cert?: string; key?: string }, path: Step[]): SecureContextOptions {
+  text(name: string, path: Step[]): string | undefined {
+    return this.bytes(name, path)?.toString();
+  }
+
+  /** An HTML page, which is sent as UTF-8. */
+  page(name: string, path: Step[], most: number): Buffer {
+    const page = this.bytes(name, path, most);
+    if (page?.toString().trim() === '') this.findings.push({ path, message: 'the file is empty' });
+    else if (page && (!isUtf8(page) || page.includes(0)))
+      this.findings.push({ path, message: 'the file is not UTF-8; save it as that' });
+    return page ?? NOTHING;
+  }
+
+  /** The text of each of the files that `names` has. */
+  tls(names: PemFiles, path: Step[]): PemFiles {
     const before = this.findings.length;
-    const options: { ca?: string; cert?: string; key?: string } = {};
+    const options: PemFiles = {};
     for (const part of ['ca', 'cert', 'key'] as const) {
       if (names[part]) options[part] = this.text(names[part], [...path, part]);
     }

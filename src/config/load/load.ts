@@ -1,29 +1,18 @@
-import { readFileSync, statSync } from 'node:fs';
-import { dirname, resolve } from 'node:path';
-import { InputError } from '../../util/errors.js';
-import { whyUnreadable } from '../../util/files.js';
+import { hash } from 'node:crypto';
+import { resolve } from 'node:path';
 import { digest } from '../../util/text.js';
-import { MB } from '../../util/units.js';
 import { ConfigError, formatPath, type Diagnostic, type Finding } from '../diagnostics/diagnostics.js';
-import { ConfigDocument } from './document.js';
+import { DiskIncluder, includerOf, type Included } from './includes.js';
+import type { ConfigText } from './text.js';
+import { ConfigTree, isExtension } from './tree.js';
 import { ConfigFiles } from './files.js';
 import { findingsOf } from '../diagnostics/findings.js';
 import type { Config, Limit } from '../model.js';
-import { findUnknownNames } from './references.js';
+import { findUnknownNames, isMap } from './references.js';
 import { resolveConfig } from './resolve.js';
 import { fileSchema } from '../schema/file.js';
 import { limit } from '../schema/limits.js';
 import type { Environment } from './variables.js';
-
-export const MAX_CONFIG_SIZE = 16 * MB;
-
-export interface ConfigText {
-  /** The file or URL, for messages. */
-  source: string;
-  text: string;
-  /** What relative paths in the config start from. */
-  directory: string;
-}
 
 export interface ParseOptions {
   env?: Environment;
@@ -35,54 +24,59 @@ export interface ParseOptions {
 
 export interface LoadedConfig extends ConfigText {
   config: Config;
+  included: Included[];
   /** Changes whenever the text does, or a file that it names. */
   version: string;
 }
 
-export function readConfigFile(file: string): ConfigText {
-  try {
-    if (statSync(file).size > MAX_CONFIG_SIZE) throw new InputError('it is larger than 16MB');
-    return { source: file, text: new TextDecoder().decode(readFileSync(file)), directory: dirname(file) };
-  } catch (error) {
-    throw new ConfigError(file, [{ message: `cannot be read: ${whyUnreadable(error)}` }]);
+/** @throws ConfigError with everything that is wrong, in the order of the files */
+export function parseConfig(input: ConfigText, options: ParseOptions = {}): LoadedConfig {
+  const includer = new DiskIncluder(input);
+  const tree = new ConfigTree(input, options.env ?? process.env, includer);
+  const findings: Finding[] = [];
+  const files = new ConfigFiles((path) => tree.directoryOf(path), findings);
+  const config = tree.data === undefined ? undefined : check(tree.data, files, options, findings);
+  const { included } = includer;
+  const watched = [...includer.watched, ...files.read.keys()];
+  if (config && tree.diagnostics.length === 0) {
+    const contents = [input, ...included].map(({ text }) => text);
+    for (const content of files.read.values()) contents.push(hash('sha256', content ?? ''));
+    Object.assign(config, { source: input.source, files: watched });
+    return { ...input, config, included, version: digest(contents.join('\0')).slice(1, 9) };
   }
+  const diagnostics = [...tree.diagnostics, ...findings.map((finding) => tree.place(finding))];
+  throw new ConfigError(input.source, inOrder(diagnostics), watched);
 }
 
-/** @throws ConfigError with everything that is wrong, in the order of the file */
-export function parseConfig(input: ConfigText, options: ParseOptions = {}): LoadedConfig {
-  const document = new ConfigDocument(input.text, options.env ?? process.env);
-  const findings: Finding[] = [];
-  const files = new ConfigFiles(input.directory, findings);
-  const config = document.data === undefined ? undefined : check(document.data, files, options, findings);
-  if (config && document.diagnostics.length === 0) {
-    config.source = input.source;
-    return { ...input, config, version: digest([input.text, ...files.read.values()].join('\0')).slice(1, 9) };
-  }
+function inOrder(diagnostics: Diagnostic[]): Diagnostic[] {
   // One diagnostic for each place: an unset variable also makes its value invalid, and an alias repeats a fault.
   const byPlace = new Map<string, Diagnostic>();
-  for (const diagnostic of [...document.diagnostics, ...findings.map((finding) => place(finding, document))]) {
-    const where = `${diagnostic.line}:${diagnostic.column}`;
+  for (const diagnostic of diagnostics) {
+    const where = `${diagnostic.file}:${diagnostic.line}:${diagnostic.column}`;
     const id = diagnostic.setting === undefined || byPlace.has(where) ? where : `${where}:${diagnostic.message}`;
     if (!byPlace.has(id)) byPlace.set(id, diagnostic);
   }
-  const inOrder = [...byPlace.values()].sort((a, b) => a.line! - b.line! || a.column! - b.column!);
-  throw new ConfigError(input.source, inOrder, [...files.read.keys()]);
+  return [...byPlace.values()].sort(
+    (a, b) => (a.file ?? '').localeCompare(b.file ?? '') || a.line! - b.line! || a.column! - b.column!,
+  );
 }
 
-/** Parses the text again if there is anything to place, since keeping a large file's syntax tree takes much memory. */
-export function placeFindings({ text }: ConfigText, findings: readonly Finding[]): Diagnostic[] {
-  let document: ConfigDocument | undefined;
-  return findings.map((finding) => place(finding, (document ??= new ConfigDocument(text, undefined))));
+/** The files of a loaded config, with their variables unfilled. They are parsed again, since syntax trees are large. */
+export function treeOf(loaded: LoadedConfig): ConfigTree {
+  return new ConfigTree(loaded, undefined, includerOf(loaded.included));
 }
 
-function place({ path, message, at }: Finding, document: ConfigDocument): Diagnostic {
-  return { ...document.locate(path, at), setting: formatPath(at ? path.slice(0, -1) : path), message };
+export function placeFindings(loaded: LoadedConfig, findings: readonly Finding[]): Diagnostic[] {
+  let tree: ConfigTree | undefined;
+  return findings.map((finding) => (tree ??= treeOf(loaded)).place(finding));
 }
 
 /** For a config that a program gives as an object, with the same keys and values as the file. */
 export function configFromObject(data: unknown, options: ParseOptions = {}): Config {
   const findings: Finding[] = [];
-  return check(data, new ConfigFiles('.', findings), options, findings) ?? throwUnplaced(findings);
+  const settings = isMap(data) ? Object.fromEntries(Object.entries(data).filter(([key]) => !isExtension(key))) : data;
+  if (isMap(data) && data.include) findings.push({ path: ['include'], message: 'works only in a file' });
+  return check(settings, new ConfigFiles(() => '.', findings), options, findings) ?? throwUnplaced(findings);
 }
 
 /** For a limit used alone, where there is no request for keys or conditions to look at. */

@@ -15,8 +15,8 @@ interface Spot {
 export function findUnknownNames(data: unknown): Finding[] {
   const root: Spot = { value: data, path: [] };
   const findings: Finding[] = [];
-  const checker = (kind: string, section: string): ((use: Spot) => void) => {
-    const names = keysOf(child(root, section));
+  const namesIn = (section: string): string[] => keysOf(child(root, section));
+  const checker = (kind: string, names: string[]): ((use: Spot) => void) => {
     const known = new Set(names);
     return ({ value, path, at }) => {
       if (typeof value !== 'string' || known.has(value)) return;
@@ -25,13 +25,20 @@ export function findUnknownNames(data: unknown): Finding[] {
       findings.push({ path, message, at });
     };
   };
-  const checkUpstream = checker('upstream', 'upstreams');
-  const checkLimit = checker('limit', 'limits');
+  const checkUpstream = checker('upstream', namesIn('upstreams'));
+  const checkLimit = checker('limit', namesIn('limits'));
 
-  const checkTier = checker('tier', 'tiers');
+  const checkTier = checker('tier', namesIn('tiers'));
   // Tokens can name consumers that the file does not.
-  const checkConsumer = child(child(root, 'auth'), 'jwt').value ? () => {} : checker('consumer', 'consumers');
+  const checkConsumer = child(child(root, 'auth'), 'jwt').value ? () => {} : checker('consumer', namesIn('consumers'));
+  const listeners = itemsOf(child(root, 'listen')).flatMap((listener) => child(listener, 'name').value ?? []);
+  const checkListener = checker('listener', listeners.map(String));
+  const checkListeners = (owner: Spot, ...conditions: string[]): void => {
+    for (const clause of conditions.flatMap((setting) => itemsOf(child(owner, setting))))
+      itemsOf(child(clause, 'listener')).forEach(checkListener);
+  };
   const checkWithin = (limit: Spot): void => {
+    checkListeners(limit, 'when', 'unless');
     const tiers = child(limit, 'tiers');
     for (const name of keysOf(tiers)) checkTier({ value: name, path: [...tiers.path, name], at: 'key' });
     for (const clause of [...itemsOf(child(limit, 'when')), ...itemsOf(child(limit, 'unless'))]) {
@@ -46,6 +53,7 @@ export function findUnknownNames(data: unknown): Finding[] {
   for (const route of [defaults, ...itemsOf(child(root, 'routes'))]) {
     const upstream = child(route, 'upstream');
     if (typeof upstream.value === 'string' && !looksLikeUrl(upstream.value)) checkUpstream(upstream);
+    checkListeners(route, 'when', 'deny', 'allow');
     itemsOf(child(route, 'limits')).forEach(checkLimit);
     itemsOf(child(route, 'limits')).forEach(checkWithin);
     itemsOf(child(route, 'skip_limits')).forEach(checkLimit);
@@ -53,7 +61,7 @@ export function findUnknownNames(data: unknown): Finding[] {
   return findings;
 }
 
-function isMap(value: unknown): value is Record<string, unknown> {
+export function isMap(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 

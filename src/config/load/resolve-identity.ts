@@ -6,6 +6,7 @@ import type { ConfigFiles } from './files.js';
 import type { Config, Route } from '../model.js';
 import type { FileSettings } from '../schema/file.js';
 import type { HeaderEdits } from '../schema/routes.js';
+import { keysIn, type Template } from '../schema/templates.js';
 
 /** `auth`, with the text of its public key in place of a file's name. */
 export function resolveAuth({ auth }: FileSettings, files: ConfigFiles, findings: Finding[]): Config['auth'] {
@@ -38,11 +39,15 @@ export function* identityMisfits({ auth, consumers, routes, limits }: Config): G
   if (locked) yield { path: [...locked.origin, 'auth'], message: 'nobody could pass; add consumers or auth.jwt' };
 }
 
+export function showsIdentity(templates: Iterable<Template | null | undefined>): boolean {
+  return keysIn(templates).some((part) => has(part, 'identity'));
+}
+
 /** The names of the headers that are set from the client's authenticated identity. */
 export function identityHeadersOf(...edits: (HeaderEdits | undefined)[]): string[] {
   return edits
     .flatMap((each) => [...(each ?? [])])
-    .filter(([, edit]) => edit && typeof edit === 'object' && has(edit.from, 'identity'))
+    .filter(([, edit]) => showsIdentity([edit]))
     .map(([name]) => name);
 }
 

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { digest } from '../../util/text.js';
 import { headerName, ipRange, method, path, regex } from './http.js';
-import { anyText, flag, many, named, section, some, text } from './parts.js';
+import { anyText, choice, flag, many, named, section, some, text } from './parts.js';
 
 const valueTest = z.union([
   anyText,
@@ -20,6 +20,10 @@ const onRequest = {
   ip: some(ipRange).optional().describe("The client's address is in one of these ranges."),
   methods: some(method).optional().describe('The method is one of these. GET includes HEAD.'),
   path: some(path).optional().describe('The path is at or below one of these.'),
+  scheme: choice('http', 'https')
+    .optional()
+    .describe("The client's scheme, as a trusted proxy reports it if there is one."),
+  listener: some(text).optional().describe('The request came in on a listener with one of these names.'),
 };
 
 const hasEntries = (clause: object): boolean =>

@@ -1,18 +1,16 @@
 import { z } from 'zod';
+import { errorPages } from './answers.js';
 import { headerName, ipRange } from './http.js';
 import { auth, consumer, tier } from './identity.js';
 import { limit } from './limits.js';
-import { choice, count, many, named, positiveDuration, section, some, text } from './parts.js';
+import { choice, count, givenName, many, named, positiveDuration, section, some, text } from './parts.js';
 import { redis } from './redis.js';
 import { defaults, route } from './routes.js';
 import { accessLog, admin, clients, listen, shutdown, workers } from './server.js';
 import { upstream } from './upstreams.js';
 
-const name = z
-  .string()
-  .refine((text) => /^[\p{L}\p{N}_][\p{L}\p{N}_.-]{0,99}$/u.test(text), 'a name has letters, digits, _, . and -');
-
 export const fileSchema = section('at the top level', {
+  include: many(text).optional().describe("More config files. Each may be a pattern, such as `'sites/*.yaml'`."),
   listen: listen.prefault(8080).describe('Where clients connect.'),
   admin: admin
     .prefault('127.0.0.1:9901')
@@ -30,11 +28,16 @@ export const fileSchema = section('at the top level', {
   clients: clients.prefault({}).describe('Bounds on connections.'),
   shutdown: shutdown.prefault({}).describe('How Weir drains.'),
   redis: redis.optional().describe('Without it, counters live in this instance.'),
-  upstreams: named(upstream, name).prefault({}).describe('Services, by name.'),
-  limits: named(limit, name).prefault({}).describe('Limits, by name. Each is one set of counters for all its routes.'),
+  upstreams: named(upstream, givenName).prefault({}).describe('Services, by name.'),
+  limits: named(limit, givenName)
+    .prefault({})
+    .describe('Limits, by name. Each is one set of counters for all its routes.'),
   auth: auth.prefault({}).describe('Where API keys are, and how tokens are verified.'),
-  tiers: named(tier, name).prefault({}).describe('Classes of consumers, by name.'),
+  tiers: named(tier, givenName).prefault({}).describe('Classes of consumers, by name.'),
   consumers: named(consumer, z.string().min(1)).prefault({}).describe('Known clients, by name.'),
+  error_pages: errorPages
+    .optional()
+    .describe("HTML files that browsers get for Weir's own errors, by status, or by `4xx` and `5xx`."),
   defaults: defaults.nullish().describe('Settings for every route.'),
   routes: some(route).describe('The most specific route wins, whatever the order.'),
 });

@@ -1,3 +1,4 @@
+import type { SecureVersion } from 'node:tls';
 import ipaddr from 'ipaddr.js';
 import { z } from 'zod';
 import { messageOf } from '../../util/errors.js';
@@ -23,10 +24,18 @@ export const settableHeaderName = headerName
   )
   .refine((name) => name.toLowerCase() !== 'host', "Host is set by the upstream's host_header");
 
-export const headerValue = scalar({ title: 'text', type: ['string', 'number', 'boolean'] }, (value) => {
+export function parseHeaderValue(value: string): string {
   // A value from a file or a YAML block often ends in a line break.
   const wire = toWire(value.trim());
   return /^[\t -~\x80-\xff]*$/.test(wire) ? wire : reject('a header value cannot hold a line break or control code');
+}
+
+export const headerValue = scalar({ title: 'text', type: ['string', 'number', 'boolean'] }, parseHeaderValue);
+
+export const tlsVersion = scalar({ title: '1.0, 1.1, 1.2 or 1.3' }, (value): SecureVersion => {
+  const [version, minor = '0'] = /^(?:tls ?v?)?1(?:\.([0-3]))?$/i.exec(value.trim()) ?? [];
+  const versions = ['TLSv1', 'TLSv1.1', 'TLSv1.2', 'TLSv1.3'] as const;
+  return (version && versions[Number(minor)]) || reject('must be 1.0, 1.1, 1.2 or 1.3');
 });
 
 export const status = count(200, 599);

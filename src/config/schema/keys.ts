@@ -6,7 +6,9 @@ import { reject, scalar, some } from './parts.js';
 const NAMED = SOURCE_NAMES.filter((source) => has({ source }, 'named'));
 const PLAIN = SOURCE_NAMES.filter((source) => !NAMED.includes(source));
 
-export const keyPart = scalar({ title: 'key', type: 'string' }, (value): KeyPart => {
+export const KEY_FORMS = [...PLAIN, ...NAMED.map((word) => `${word}.NAME`)];
+
+export function parseKeyPart(value: string): KeyPart {
   const [head = '', ...rest] = value.trim().split('.');
   const name = rest.join('.');
   const plain = PLAIN.find((word) => word === head.toLowerCase());
@@ -20,6 +22,8 @@ export const keyPart = scalar({ title: 'key', type: 'string' }, (value): KeyPart
   if (!name) reject(`say which ${source}: ${source}.NAME`);
   if (source === 'header' && !TOKEN.test(name)) reject(`"${name}" is not a valid header name`);
   return { source, name: source === 'header' ? name.toLowerCase() : name, written: `${source}.${name}` };
-});
+}
+
+export const keyPart = scalar({ title: 'key', type: 'string' }, parseKeyPart);
 
 export const key = some(keyPart);

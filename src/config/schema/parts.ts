@@ -59,8 +59,16 @@ export function isNo(value: string): boolean {
   return /^(false|no|off)$/i.test(value.trim());
 }
 
+export function isYes(value: string): boolean {
+  return /^(true|yes|on)$/i.test(value.trim());
+}
+
+export const givenName = z
+  .string()
+  .refine((text) => /^[\p{L}\p{N}_][\p{L}\p{N}_.-]{0,99}$/u.test(text), 'a name has letters, digits, _, . and -');
+
 export const flag = scalar({ title: 'true or false', anyOf: [{ type: 'boolean' }, VARIABLE] }, (value) => {
-  return /^(true|yes|on)$/i.test(value.trim()) || (isNo(value) ? false : reject(`"${value}" is not true or false`));
+  return isYes(value) || (isNo(value) ? false : reject(`"${value}" is not true or false`));
 });
 
 export function countBetween(value: string, least: number, most: number): number {

@@ -1,9 +1,9 @@
 import { domainToASCII } from 'node:url';
 import { z } from 'zod';
+import { errorPages, redirect, respond } from './answers.js';
 import { condition, conditions } from './conditions.js';
 import { cors } from './cors.js';
-import { headerValue, method, path, regex, settableHeaderName } from './http.js';
-import { keyPart } from './keys.js';
+import { method, path, regex, settableHeaderName } from './http.js';
 import { limit } from './limits.js';
 import {
   choice,
@@ -20,7 +20,9 @@ import {
   some,
   text,
 } from './parts.js';
-import { MAX_SLOTS, parseTarget, timeout } from './upstreams.js';
+import { MAX_SLOTS, parseTarget } from './targets.js';
+import { headerTemplate, pathTemplate } from './templates.js';
+import { timeout } from './upstreams.js';
 
 export const priority = choice('high', 'normal', 'low');
 
@@ -41,11 +43,14 @@ const upstreamOrUrl = scalar({ title: 'name or URL', type: 'string' }, (value) =
   looksLikeUrl(value) ? parseTarget(value) : value,
 );
 
-const headerSource = section('in a header that Weir sets', {
-  from: keyPart.describe('Any one key, such as `consumer`, `ip` or `param.id`.'),
-}).meta({ id: 'Header-source', description: 'Sets a header from the request, or removes it if there is no value.' });
+const headerEdits = named(z.union([z.null(), headerTemplate]), settableHeaderName);
 
-const headerEdits = named(z.union([z.null(), headerValue, headerSource]), settableHeaderName);
+const protocol = scalar({ title: 'protocol', type: 'string' }, (written) => {
+  const value = written.trim().toLowerCase();
+  if (!/^[\w.+-]+(\/[\w.+-]+)?$/.test(value)) reject('write a protocol as its Upgrade header does, such as SPDY/3.1');
+  const isHttp = /^(h2c?|http|tls)(\/|$)/.test(value);
+  return isHttp ? reject('the requests inside such a tunnel would escape every route and limit') : value;
+});
 
 const prefix = scalar({ title: 'path', type: 'string' }, (value) => {
   if (!value.startsWith('/') || /[?#]/.test(value)) reject('must be a path, such as / or /v2');
@@ -62,11 +67,17 @@ const inheritable = {
   replace_prefix: prefix
     .optional()
     .describe('Sent to the upstream in place of the part that `path` or `exact` matched.'),
+  rewrite: pathTemplate.optional().describe('The path that the upstream gets, such as `/items/{1}`.'),
+  redirect: redirect.optional().describe("Answers with a redirect, such as `'https://{host}{uri}'`."),
+  respond: respond.optional().describe("Answers in the upstream's place. `false` exempts a route from the default's."),
+  error_pages: errorPages.optional().describe('Added to the top-level `error_pages`.'),
+  upgrades: many(protocol).optional().describe('Protocols besides WebSocket to which a request may upgrade.'),
   limits: many(z.union([text, limit]))
     .optional()
     .describe('Names of limits, or limits written in place.'),
   skip_limits: many(text).optional().describe('Names of default limits that do not apply.'),
   deny: conditions.optional().describe('Requests that get 403.'),
+  allow: condition.optional().describe('All other requests get 403.'),
   auth: choice('optional', 'required')
     .optional()
     .describe('If `required`, a request that proves no consumer gets 401.'),
@@ -86,10 +97,27 @@ const inheritable = {
   response_headers: headerEdits.optional().describe('Headers to set for the client; `null` removes one.'),
 };
 
-export const defaults = section('in a route', inheritable).meta({
+/** Of each pair, a route has at most one. Its own replaces the other in `defaults`. */
+export const ALTERNATIVES = [
+  ['replace_prefix', 'rewrite'],
+  ['redirect', 'respond'],
+] as const;
+
+function allowOneOf<Name extends string>(
+  groups: readonly (readonly Name[])[],
+): (settings: Partial<Record<Name, unknown>>, context: z.RefinementCtx) => void {
+  return (settings, context) => {
+    for (const names of groups) {
+      const [first, second] = names.filter((name) => settings[name]);
+      if (second) complain(context, [second], `give ${first} or ${second}, not both`);
+    }
+  };
+}
+
+export const defaults = section('in a route', inheritable).superRefine(allowOneOf(ALTERNATIVES)).meta({
   id: 'Defaults',
   description:
-    "Any route setting but `name`, `path`, `exact` and `regex`. Its `limits` and `deny` are added to each route's own, and its headers and timeouts are merged with them.",
+    "Any route setting but `name`, `path`, `exact` and `regex`. Its `limits`, `deny` and `allow` apply as well as each route's own, and its headers, timeouts and error pages are merged with them.",
 });
 
 export const route = section('in a route', {
@@ -99,10 +127,7 @@ export const route = section('in a route', {
   regex: regex.optional().describe('A pattern for the decoded path, in place of `path`. Named groups are params.'),
   ...inheritable,
 })
-  .superRefine((settings, context) => {
-    const [first, second] = (['path', 'exact', 'regex'] as const).filter((name) => settings[name] !== undefined);
-    if (second) complain(context, [second], `give ${first} or ${second}, not both`);
-  })
+  .superRefine(allowOneOf([['path', 'exact', 'regex'], ...ALTERNATIVES]))
   .meta({ id: 'Route', description: 'Which requests go where, and under which limits.' });
 
 export type RouteSettings = z.output<typeof route>;

@@ -1,9 +1,12 @@
 import { availableParallelism } from 'node:os';
 import { z } from 'zod';
+import { tlsVersion } from './http.js';
 import {
+  complain,
   count,
   countBetween,
   duration,
+  flag,
   isNo,
   positiveDuration,
   reject,
@@ -31,17 +34,45 @@ export function parseAddress(value: string, defaultHost?: string): Address {
 
 const address = scalar({ title: 'port or host:port' }, parseAddress);
 
+const cert = text.describe('A PEM file with the certificate and its chain.');
+const key = text.describe('A PEM file with the private key.');
+
+const certificate = section("under a listener's tls", { cert, key }).meta({
+  id: 'Certificate',
+  description: 'It serves the names that it is valid for.',
+});
+
 const tls = section("under a listener's tls", {
-  cert: text.describe('A PEM file with the certificate and its chain.'),
-  key: text.describe('A PEM file with the private key.'),
-}).meta({ id: 'Listener-TLS', description: 'Files are relative to the config file.' });
+  cert: cert.optional(),
+  key: key.optional(),
+  certificates: some(certificate)
+    .optional()
+    .describe('Several, chosen by the name that the client asks for. The first serves any other name.'),
+  min_version: tlsVersion.optional().describe('The oldest version of TLS to accept. By default 1.2.'),
+})
+  .superRefine(({ cert, key, certificates }, context) => {
+    if (!cert && (key || !certificates)) complain(context, ['cert'], 'is missing');
+    if (!key && (cert || !certificates)) complain(context, ['key'], 'is missing');
+  })
+  .meta({ id: 'Listener-TLS', description: 'Files are relative to the config file. A list alone is `certificates`.' });
+
+export type ListenerTlsSettings = z.output<typeof tls>;
 
 const listener = section('in a listener', {
   address: address.describe('A bare port listens on every interface.'),
-  tls: tls.optional().describe('Serve https.'),
+  name: text.optional().describe('For conditions to test. Several listeners may have one name.'),
+  tls: z
+    .union([tls, z.array(certificate).min(1, 'is empty; give a certificate')])
+    .optional()
+    .describe('Serve https.'),
+  proxy_protocol: flag
+    .optional()
+    .describe('Every connection starts with a PROXY header, whose address is believed from `trusted_proxies`.'),
 }).meta({ id: 'Listener', description: 'An address that clients connect to.' });
 
-export const listen = some(z.union([address.transform((address) => ({ address, tls: undefined })), listener]));
+export type ListenerSettings = z.output<typeof listener>;
+
+export const listen = some(z.union([address.transform((address): ListenerSettings => ({ address })), listener]));
 
 const adminAddress = (value: string): Address => parseAddress(value, '127.0.0.1');
 
@@ -74,7 +105,10 @@ export const accessLog = scalar({ title: 'stdout, a path or false', type: ['stri
 export const shutdown = section('under shutdown', {
   delay: duration.prefault('0s').describe('The time between "not ready" and closing the listeners.'),
   timeout: duration.prefault('25s').describe('How long requests in progress may take to finish after that.'),
-}).meta({ id: 'Shutdown', description: 'What happens on SIGTERM or SIGINT.' });
+  upgrade_timeout: duration
+    .prefault('10min')
+    .describe('After an upgrade, how long the old process may go on with its downloads and streams.'),
+}).meta({ id: 'Shutdown', description: 'What happens on SIGTERM or SIGINT, and after SIGUSR2.' });
 
 export const clients = section('under clients', {
   max_connections: count(1, 10_000_000)

@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { status } from './http.js';
-import { key } from './keys.js';
+import { SECOND } from '../../util/units.js';
+import { status, tlsVersion } from './http.js';
+import { key, keyPart, parseKeyPart } from './keys.js';
 import {
   choice,
   complain,
@@ -8,6 +9,8 @@ import {
   countBetween,
   duration,
   flag,
+  isNo,
+  isYes,
   many,
   positiveDuration,
   rate,
@@ -19,38 +22,11 @@ import {
   text,
 } from './parts.js';
 import { refusal } from './refusal.js';
-
-export interface TargetAddress {
-  /** As shown in logs and metrics. */
-  url: string;
-  secure: boolean;
-  /** The Host header that names this target. */
-  authority: string;
-  /** Put before each request's path; empty or without a final slash. */
-  basePath: string;
-  socket: { host: string; port: number } | { path: string };
-}
-
-export function parseTarget(written: string): TargetAddress {
-  const value = written.trim();
-  const unix = /^unix:(?:\/\/(?=\/))?(.+)$/i.exec(value);
-  if (unix) return { url: value, secure: false, authority: 'localhost', basePath: '', socket: { path: unix[1]! } };
-
-  if (!/^[a-z][\w+.-]*:\/\//i.test(value)) reject(`an upstream's URL needs a scheme: http://${value}`);
-  if (!URL.canParse(value)) reject('is not a valid URL; write it like http://127.0.0.1:9000');
-  const url = new URL(value);
-  const secure = url.protocol === 'https:';
-  if (!secure && url.protocol !== 'http:') reject('the scheme must be http, https or unix; WebSockets need no other');
-  if (url.username || url.password) reject('a URL cannot hold a password; set Authorization in request_headers');
-  if (url.search || url.hash) reject("an upstream's URL cannot have a query or a fragment");
-  const basePath = url.pathname.replace(/\/+$/, '');
-  const socket = { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || (secure ? 443 : 80)) };
-  return { url: url.origin + basePath, secure, authority: url.host, basePath, socket };
-}
+import { isCapped, MAX_SLOTS, target, type TargetSettings } from './targets.js';
 
 export const MAX_WAITING = 20_000;
 export const DEFAULT_QUEUE = 1000;
-export const MAX_SLOTS = 10_000;
+export const DEFAULT_TIMEOUTS: Timeouts = { connect: 5 * SECOND, response: 60 * SECOND, read: 60 * SECOND };
 
 const fixedOrAuto = scalar({ title: 'number or auto' }, (value) => {
   if (value.trim().toLowerCase() === 'auto') return { min: 1, max: 1000 };
@@ -98,10 +74,11 @@ const protect = section('under protect', {
   refusal: refusal.optional().describe('Overrides parts of the 503.'),
 })
   .superRefine((settings, context) => {
-    if (!settings.rate && !settings.concurrency) complain(context, [], 'give rate, concurrency or both');
-    else if (!settings.rate && settings.burst) complain(context, ['burst'], 'goes with rate');
+    if (!settings.rate && settings.burst) complain(context, ['burst'], 'goes with rate');
   })
   .meta({ id: 'Protect', description: 'How much the upstream can take. Its refusal is 503.' });
+
+const HOST = /^[\w.:[\]-]+$/;
 
 export const timeout = section('under timeout', {
   connect: positiveDuration.optional().describe('To open a connection, TLS included. By default 5s.'),
@@ -116,14 +93,20 @@ export const clientTls = section("under an upstream's tls", {
   cert: text.optional().describe('A PEM file with a client certificate.'),
   key: text.optional().describe("A PEM file with that certificate's key."),
   servername: text.optional().describe("The name to ask for and to verify. By default the URL's host."),
+  min_version: tlsVersion.optional().describe('The oldest version of TLS to accept. By default 1.2.'),
 })
   .refine(({ cert, key }) => !cert === !key, 'cert and key go together')
   .meta({ id: 'Client-TLS', description: 'For connections that Weir makes. Certificates are always verified.' });
+
+const hostName = scalar({ title: 'host name', type: 'string' }, (value) =>
+  HOST.test(value) ? value : reject('must be a host name, with no scheme or path'),
+);
 
 const health = section('under health', {
   path: scalar({ title: 'path', type: 'string' }, pathWithQuery).describe(
     'Asked for with GET. A status below 400 passes.',
   ),
+  host: hostName.optional().describe("The Host that it sends. By default the target's, or a name in `host_header`."),
   every: positiveDuration.prefault('5s').describe('The time between checks, and the longest that one may take.'),
 }).meta({ id: 'Health', description: 'Two failed checks take a target out; one that passes brings it back.' });
 
@@ -133,26 +116,49 @@ function pathWithQuery(value: string): string {
 
 const hostHeader = scalar({ title: 'client, upstream or a name', type: 'string' }, (value) => {
   if (/^(client|upstream)$/i.test(value)) return value.toLowerCase();
-  return /^[\w.:[\]-]+$/.test(value) ? value : reject('must be client, upstream or a host name');
+  return HOST.test(value) ? value : reject('must be client, upstream or a host name');
 });
 
-export const upstream = section('in an upstream', {
-  url: some(scalar({ title: 'URL', type: 'string' }, parseTarget)).describe(
-    'Its targets: `http://`, `https://` or `unix:`. A path in the URL goes before each path.',
+const sticky = z.union([
+  scalar({ title: 'true or key', type: ['string', 'boolean'] }, (value) =>
+    isYes(value) ? ('cookie' as const) : isNo(value) ? undefined : [parseKeyPart(value)],
   ),
+  z.array(keyPart).min(1, 'is empty; give a value or remove the setting'),
+]);
+
+const upstreamSection = section('in an upstream', {
+  url: some(target).describe('Its targets: `http://`, `https://` or `unix:`. A path in the URL goes before each path.'),
+  sticky: sticky.optional().describe('Keeps a browser on one target by a cookie, or each value of a key by its hash.'),
   host_header: hostHeader.optional().describe('The Host that it gets. By default `client`, but `upstream` for https.'),
   tls: clientTls.optional().describe('For https targets.'),
   timeout: timeout.optional().describe('How long to wait for it.'),
   retries: count(0, 10).prefault(1).describe('Further tries after a failed connect, or of a request safe to repeat.'),
   health: health.optional().describe('Active checks.'),
   lenient: flag.prefault(false).describe('Accept replies that bend HTTP, at some cost in speed.'),
+  chunked: flag.prefault(true).describe('With `false`, a request body is always sent with its length.'),
   protect: protect.optional().describe('A fair queue in front of the whole upstream.'),
 })
-  .superRefine(({ url }, context) => {
+  .superRefine(({ url, protect }, context) => {
+    if (protect && !protect.rate && !protect.concurrency && !url.some(isCapped))
+      complain(context, ['protect'], 'give rate, concurrency or both');
+    if (url.every(({ weight }) => weight === 0)) complain(context, ['url'], 'some target needs a weight above 0');
     if (new Set(url.map((target) => target.url)).size < url.length) complain(context, ['url'], 'a URL is repeated');
   })
   .meta({ id: 'Upstream', description: 'A service that Weir forwards to.' });
 
-export type UpstreamSettings = z.output<typeof upstream>;
+/** The caps of its targets need a queue, and are a bound on the whole if it has no other. */
+export const upstream = upstreamSection.transform((settings) => {
+  if (!settings.url.some(isCapped)) return settings;
+  const { concurrency = { min: MAX_SLOTS, max: MAX_SLOTS }, ...rest } = settings.protect ?? protect.parse({});
+  return { ...settings, protect: { ...rest, concurrency } };
+});
+
+/** The upstream that a route's bare URL stands for. */
+export function upstreamAt(url: TargetSettings): UpstreamSettings {
+  return { url: [url], retries: 1, lenient: false, chunked: true };
+}
+
+export type UpstreamSettings = z.output<typeof upstreamSection>;
+export type ClientTlsSettings = z.output<typeof clientTls>;
 export type Protection = z.output<typeof protect>;
 export type Timeouts = Required<z.output<typeof timeout>>;

@@ -1,4 +1,4 @@
-import { readConfigFile, type ConfigText } from '../load/load.js';
+import { readConfigFile, type ConfigText } from '../load/text.js';
 
 /** Where a running gateway's config comes from. */
 export interface ConfigSource {

@@ -4,7 +4,7 @@ import { codeOf, Failure, messageOf } from '../../util/errors.js';
 import { writeAtomically } from '../../util/files.js';
 import { RemoteText } from '../../http/remote-text.js';
 import { digest } from '../../util/text.js';
-import { MAX_CONFIG_SIZE, type ConfigText } from '../load/load.js';
+import { MAX_CONFIG_SIZE, type ConfigText } from '../load/text.js';
 import type { ConfigSource } from './source.js';
 
 const FORMAT = 'weir-config';

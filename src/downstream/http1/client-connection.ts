@@ -2,7 +2,7 @@ import { STATUS_CODES, type ServerResponse } from 'node:http';
 import type { Socket } from 'node:net';
 import { forbidCaching } from '../../engine/filters/caching.js';
 import { localReplyTo } from '../../engine/local-reply.js';
-import { IpAddress } from '../../http/address.js';
+import type { IpAddress } from '../../http/address.js';
 import { serializeHead } from '../../http/head.js';
 import type { ProblemCode } from '../../http/problems.js';
 import { messageOf } from '../../util/errors.js';
@@ -24,7 +24,6 @@ const PIPELINE_ROOM = 32 * KB;
 
 /** One client's HTTP/1 connection: who is at the other end, what it is doing, and how much time and memory it may take. */
 export class Http1Connection implements ClientConnection, Guarded {
-  readonly peer: IpAddress;
   readonly address: string;
   readonly input = new InputMeter();
   /** The request in progress. */
@@ -42,10 +41,10 @@ export class Http1Connection implements ClientConnection, Guarded {
   /** @param socket with TLS, it is replaced once the handshake is done */
   constructor(
     public socket: Socket,
-    readonly scheme: 'http' | 'https',
+    readonly peer: IpAddress,
+    readonly listener: { readonly scheme: 'http' | 'https'; readonly name: string | undefined },
     private readonly environment: ServerEnvironment,
   ) {
-    this.peer = IpAddress.parse(socket.remoteAddress ?? '') ?? IpAddress.UNKNOWN;
     this.address = this.peer.key(environment.config.ipv6_prefix);
     this.deadline = new Deadline(environment.clock, () =>
       this.stream ? this.stream.evict('the client took its reply too slowly') : this.socket.destroy(),
@@ -64,6 +63,10 @@ export class Http1Connection implements ClientConnection, Guarded {
     return !this.stream ? 'idle' : this.stream.isStream ? 'streaming' : 'busy';
   }
 
+  get bytesRead(): number {
+    return this.socket.bytesRead;
+  }
+
   /** Whether whatever comes next starts a request. */
   get isBetweenRequests(): boolean {
     return !this.stream && !this.discarding && this.pipelined === 0;
@@ -75,6 +78,14 @@ export class Http1Connection implements ClientConnection, Guarded {
     if (this.looseBytes > 0) this.holdLoose(0);
     if (res.socket) this.start(req, res, opening, headSize);
     else this.enqueue(req, res, opening, headSize);
+  }
+
+  /** Node has stopped parsing this connection, and no longer passes on its events. */
+  detach(): void {
+    const { socket, stream } = this;
+    this.input.stop();
+    if (!stream) return;
+    socket.on('drain', () => stream.socketDrained()).on('end', () => stream.isTunnel || socket.destroySoon());
   }
 
   /** The whole reply is with the socket, which must now get it out. */
@@ -111,7 +122,7 @@ export class Http1Connection implements ClientConnection, Guarded {
     const { status, headers, body } = localReplyTo({ code });
     forbidCaching(headers);
     headers.push('Content-Length', String(body.length), 'Connection', 'close');
-    this.socket.end(serializeHead(status, STATUS_CODES[status] ?? '', headers) + body, 'latin1');
+    this.socket.end(serializeHead(status, STATUS_CODES[status] ?? '', headers) + body.toString('latin1'), 'latin1');
     // Long enough for the client to read it; closing at once, with input unread, would reset the connection.
     this.closeIn(SECOND);
   }
@@ -169,7 +180,7 @@ export class Http1Connection implements ClientConnection, Guarded {
   }
 
   private awaitNext(last: Http1Stream): void {
-    if (this.isClosing || !last.keepsAlive) this.closeSoon();
+    if (!last.keepsAlive) this.closeSoon();
     this.closeIn(this.environment.config.keep_alive);
   }
 

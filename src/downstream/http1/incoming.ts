@@ -10,6 +10,8 @@ const NODE_REQUEST = IncomingMessage.prototype as IncomingMessage & { _dump(): v
 
 /** Node's request, cut down to what a proxy needs. Everything else reads `rawHeaders`. */
 export class Incoming extends IncomingMessage {
+  /** The protocols besides WebSocket for which parsing stops, in lower case. That is decided before any route is known. */
+  static tunnelled: ReadonlySet<string> = new Set();
   /** How much of the connection's input its body has taken so far. */
   bodyBytes = 0;
   declare private offersUpgrade: boolean | null;
@@ -52,19 +54,26 @@ export class Incoming extends IncomingMessage {
   }
 
   /**
-   * Whether Node stops parsing after this head. It does for WebSocket handshakes and CONNECT, but not for offers of h2c,
-   * which may have bodies. It also does once the connection is dropped, or it would parse the rest of what it has read.
+   * Whether Node stops parsing here. It does for CONNECT, and for an upgrade that may be carried, once any body of that is
+   * whole. It also does once the connection is dropped, or it would parse the rest of what it has read.
    */
   get upgrade(): boolean {
     if (this.socket.destroyed) return true;
     if (!this.offersUpgrade) return false;
-    if (this.method === 'CONNECT') return true;
-    const { upgrade, 'content-length': length = '0', 'transfer-encoding': coding } = this.headers;
-    return this.method === 'GET' && upgrade?.toLowerCase() === 'websocket' && length === '0' && !coding;
+    return this.method === 'CONNECT' || (this.upgradesTo !== undefined && (this.bodyLength === 0 || this.complete));
   }
 
   set upgrade(offered: boolean | null) {
-    this.offersUpgrade = offered;
+    // Node writes back what it has read, which for a request with a body is not yet the last word.
+    this.offersUpgrade ||= offered;
+  }
+
+  /** Any other offer, such as of h2c, is ignored. */
+  get upgradesTo(): string | undefined {
+    const offer = this.offersUpgrade ? this.headers.upgrade : undefined;
+    if (offer?.toLowerCase() === 'websocket')
+      return this.method === 'GET' && this.bodyLength === 0 ? 'websocket' : undefined;
+    return offer !== undefined && Incoming.tunnelled.has(offer.toLowerCase()) ? offer : undefined;
   }
 }
 

@@ -11,11 +11,17 @@ const CHECK_EVERY = 64;
  * from how much has been read, less what has come out of the parser.
  */
 export class InputMeter {
+  /** What came before any HTTP. */
+  skipped = 0;
   /** What whole heads, and bodies of known length, have taken. */
   private parsed = 0;
   /** The request whose body is coming in chunks. */
   private chunked: Incoming | undefined;
   private heads = 0;
+
+  skip(bytes: number): void {
+    this.parsed = this.skipped = bytes;
+  }
 
   /** Takes note of a whole head, and returns its size on the wire. */
   received(req: Incoming): number {

@@ -4,7 +4,10 @@ import { Server as NetServer, type Socket } from 'node:net';
 import { guard } from '../../util/guard.js';
 import { MINUTE, SECOND } from '../../util/units.js';
 import type { Config, Listener as Settings } from '../../config/model.js';
-import { bind } from '../bind.js';
+import { IpAddress } from '../../http/address.js';
+import { bind, handleOf, type Inherited, type SocketHandle } from '../bind.js';
+import { Certificates } from '../certificates.js';
+import { ProxiedConnection } from '../proxied-connection.js';
 import { Http1Connection } from './client-connection.js';
 import type { Connections } from '../connections.js';
 import { MAX_HEADERS, type Opening } from './stream.js';
@@ -21,7 +24,8 @@ const endpointsOf = (socket: Socket): string => `${socket.remoteAddress} ${socke
 /** One listening address: turns Node's events into connections and streams, and refuses what never becomes a request. */
 export class Listener {
   private readonly server: Server | TlsServer;
-  private readonly scheme: 'http' | 'https';
+  readonly scheme: 'http' | 'https';
+  private certificates: Certificates | undefined;
   private readonly reparser: Reparser;
   private readonly bySocket = new Map<object, Http1Connection>();
   private readonly handshaking = new Map<string, Http1Connection>();
@@ -30,7 +34,7 @@ export class Listener {
   private readonly broken = new WeakSet<Http1Connection>();
 
   constructor(
-    private readonly settings: Settings,
+    private settings: Settings,
     clients: Config['clients'],
     private readonly environment: ServerEnvironment,
     private readonly connections: Connections,
@@ -49,8 +53,14 @@ export class Listener {
       keepAliveInitialDelay: MINUTE,
     };
     this.scheme = settings.tls ? 'https' : 'http';
-    this.server = settings.tls
-      ? createTlsServer({ ...options, ...settings.tls, handshakeTimeout: clients.header_timeout })
+    this.certificates = settings.tls && new Certificates(settings.tls);
+    this.server = this.certificates
+      ? createTlsServer({
+          ...options,
+          ...this.certificates.fallback,
+          handshakeTimeout: clients.header_timeout,
+          SNICallback: (name, done) => done(null, this.certificates?.contextFor(name)),
+        })
       : createServer(options);
     // Node drops the headers past this count. One more than are allowed shows that there were too many.
     this.server.maxHeadersCount = MAX_HEADERS + 1;
@@ -58,26 +68,39 @@ export class Listener {
     for (const [event, opening] of Object.entries(OPENINGS)) {
       this.server.on(event, (req: Incoming, res: ServerResponse) => this.receive(req, res, opening));
     }
+    if (settings.proxy_protocol) this.expectProxyHeaders();
+    else this.server.on('connection', (socket: Socket) => this.accept(socket));
     this.server
-      .on('connection', (socket: Socket) => this.accept(socket))
       .on('secureConnection', (socket: Socket) => this.secured(socket))
       .on('upgrade', (req: Incoming, socket: Socket, head: Buffer) => this.receiveUpgrade(req, socket, head))
       .on('connect', (req: Incoming, socket: Socket, head: Buffer) => this.receiveUpgrade(req, socket, head))
       .on('clientError', (error: ParseError, socket: Socket) => this.onClientError(error, socket));
   }
 
+  get handle(): SocketHandle {
+    return handleOf(this.server);
+  }
+
   /** Resolves to the URL that it listens on. */
-  async listen(): Promise<string> {
-    const url = await bind(this.server, this.settings.address, this.scheme);
+  async listen(inherited: Inherited | undefined): Promise<string> {
+    const url = await bind(this.server, this.settings.address, this.scheme, inherited);
     this.server.on('error', (error) =>
       this.environment.log.error({ listener: url }, `cannot accept: ${error.message}`),
     );
     return url;
   }
 
-  /** New connections get the new certificate. */
-  setCertificate(tls: NonNullable<Settings['tls']>): void {
-    if ('setSecureContext' in this.server) this.server.setSecureContext(tls);
+  /** New connections get the new certificates. */
+  configure(settings: Settings): void {
+    this.settings = settings;
+    this.certificates = settings.tls && new Certificates(settings.tls);
+    if (this.certificates && 'setSecureContext' in this.server)
+      this.server.setSecureContext(this.certificates.fallback);
+  }
+
+  /** It may change with a reload, for open connections too. */
+  get name(): string | undefined {
+    return this.settings.name;
   }
 
   /** Stops accepting. http.Server's own close would also destroy connections that still have a reply to flush. */
@@ -85,9 +108,23 @@ export class Listener {
     NetServer.prototype.close.call(this.server);
   }
 
-  private accept(socket: Socket): void {
+  /** Holds back Node's own handling of each connection, be that TLS or HTTP, until its header has been read. */
+  private expectProxyHeaders(): void {
+    const { server, environment, connections } = this;
+    const nodesOwn = server.listeners('connection');
+    server.removeAllListeners('connection').on('connection', (socket: Socket) => {
+      new ProxiedConnection(socket, environment, connections, (peer, headerBytes) => {
+        for (const handle of nodesOwn) Reflect.apply(handle, server, [socket]);
+        this.accept(socket, peer, headerBytes);
+        if (!this.certificates) socket.resume();
+      }).start();
+    });
+  }
+
+  private accept(socket: Socket, peer = IpAddress.parse(socket.remoteAddress ?? ''), headerBytes = 0): void {
     const { connections } = this;
-    const connection = new Http1Connection(socket, this.scheme, this.environment);
+    const connection = new Http1Connection(socket, peer ?? IpAddress.UNKNOWN, this, this.environment);
+    if (!this.certificates) connection.input.skip(headerBytes);
     const isAdmitted = connections.admit(connection);
     if (!isAdmitted && connections.beingRefused >= connections.bounds.beingRefused) {
       return connection.drop('too_many_connections', NO_ROOM);
@@ -132,7 +169,9 @@ export class Listener {
     const connection = this.bySocket.get(socket);
     if (!connection || socket.destroyed) return;
     if (head.length > 0) socket.unshift(head);
-    guard(connection, () => this.receiveDetached(connection, req, 'websocket'));
+    // An upgrade with a body has been under way since its head.
+    if (connection.stream?.req === req) connection.detach();
+    else guard(connection, () => this.receiveDetached(connection, req, 'upgrade'));
   }
 
   /** For a request that Node has made no response for. It is the last on its connection. */
@@ -146,9 +185,8 @@ export class Listener {
     }
     res.shouldKeepAlive = false;
     res.on('finish', () => socket.destroySoon());
-    socket.on('drain', () => res.emit('drain')).on('end', () => socket.destroySoon());
     connection.receive(req, res, opening);
-    connection.input.stop();
+    connection.detach();
   }
 
   private onClientError(error: ParseError, socket: Socket): void {
@@ -192,7 +230,7 @@ export class Listener {
       connection.drop('bad_request', 'the connection closed before its head was whole');
     }
     // A connection that never sent a byte is a browser's spare, or a load balancer's check.
-    if (!fault || socket.bytesRead === 0) socket.destroy();
+    if (!fault || socket.bytesRead === connection.input.skipped) socket.destroy();
     else if (isFirst && stream) stream.broken(fault);
     else if (isFirst) connection.refuse(fault.code, fault.cause);
   }

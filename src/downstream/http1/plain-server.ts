@@ -1,8 +1,8 @@
 import { createServer, IncomingMessage, type Server } from 'node:http';
-import type { AddressInfo, Socket } from 'node:net';
+import { Server as NetServer, type AddressInfo, type Socket } from 'node:net';
 import type { Address } from '../../config/schema/server.js';
 import { SECOND } from '../../util/units.js';
-import { bind } from '../bind.js';
+import { bind, handleOf, type Inherited, type SocketHandle } from '../bind.js';
 
 export interface PlainRequest {
   method: string;
@@ -28,6 +28,7 @@ class Droppable extends IncomingMessage {
 
 /** A small server for Weir's own pages, whose requests have no body that matters. */
 export class PlainServer {
+  isOnLoopback = false;
   private readonly server: Server;
 
   constructor(serve: (request: PlainRequest) => Promise<PlainReply>, maxConnections = Infinity) {
@@ -36,9 +37,14 @@ export class PlainServer {
       // Each pipelined request would be worked on at once, however many there are.
       if (!res.socket) return void req.socket.destroy();
       const headers = Object.fromEntries(Object.entries(req.headers).map(([name, value]) => [name, value?.toString()]));
+      // A successor has the port now, and the next request belongs to it.
+      if (!this.server.listening) res.shouldKeepAlive = false;
       serve({ method: req.method ?? '', url: req.url ?? '', headers })
         .then(({ status, headers, body }) => res.writeHead(status, headers).end(body))
         .catch(() => res.destroy());
+    });
+    this.server.on('listening', () => {
+      this.isOnLoopback = /^(127\.|::1$)/.test((this.server.address() as AddressInfo).address);
     });
     // The oldest connection makes room, so that nobody can keep the health checks out by holding them all.
     const sockets = new Set<Socket>();
@@ -49,12 +55,17 @@ export class PlainServer {
     });
   }
 
-  get isOnLoopback(): boolean {
-    return /^(127\.|::1$)/.test((this.server.address() as AddressInfo).address);
+  get handle(): SocketHandle {
+    return handleOf(this.server);
   }
 
   /** Resolves to the URL that it listens on. */
-  listen(address: Address): Promise<string> {
-    return bind(this.server, address, 'http');
+  listen(address: Address, inherited?: Inherited): Promise<string> {
+    return bind(this.server, address, 'http', inherited);
+  }
+
+  /** Stops accepting. Requests in progress are answered. */
+  close(): void {
+    NetServer.prototype.close.call(this.server);
   }
 }

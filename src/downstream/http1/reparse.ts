@@ -35,8 +35,8 @@ export class Reparser {
     this.server = Object.assign(createServer(options), { maxHeadersCount });
     for (const [event, opening] of Object.entries({
       ...OPENINGS,
-      upgrade: 'websocket',
-      connect: 'websocket',
+      upgrade: 'upgrade',
+      connect: 'upgrade',
     } as const)) {
       this.server.on(event, (req: Incoming) => this.hooks.get(req.socket)?.parsed(req, opening));
     }
@@ -60,7 +60,7 @@ export class Reparser {
     let requests = 0;
     this.hooks.set(feed, {
       parsed: (req, opening) => {
-        if (++requests > 1 || opening === 'websocket') socket.off('data', pass);
+        if (++requests > 1 || opening === 'upgrade') socket.off('data', pass);
         if (requests === 1) hooks.parsed(Object.assign(req, { method, url }), opening);
         if (requests === 2) hooks.pipelined();
       },

@@ -15,7 +15,7 @@ import type { Incoming } from './incoming.js';
 import { hasBody, writeHead, writeWhole } from './write-head.js';
 
 /** How Node has announced a request. */
-export type Opening = 'plain' | 'expects continue' | 'expects other' | 'websocket';
+export type Opening = 'plain' | 'expects continue' | 'expects other' | 'upgrade';
 
 export const MAX_HEADERS = 1000;
 /** Up to this size, copying a body in beside its head is cheaper than writing the two apart. */
@@ -27,7 +27,7 @@ type State =
    * The head is held until the end of this iteration of the event loop. By then the whole of a small body has usually
    * come, as Latin-1, and both leave in one write. It is `whole` once it has.
    */
-  | { phase: 'held' | 'whole'; head: ReplyHead; body: string }
+  | { phase: 'held' | 'whole'; head: ReplyHead; body: string | Buffer }
   /** `ended`: all of it is with the socket. */
   | { phase: 'writing' | 'tunnel' | 'ended'; head: ReplyHead };
 
@@ -39,6 +39,7 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
   readonly head: RequestHead;
   readonly length: number | undefined;
   readonly problem: Problem | undefined;
+  readonly upgradesTo: string | undefined;
   private state = OPEN;
   private listener: DownstreamListener | undefined;
 
@@ -50,11 +51,13 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     readonly headSize: number,
   ) {
     const { method = '', url = '', rawHeaders: headers } = req;
-    this.head = { method, url, headers, peer: session.peer, scheme: session.scheme };
+    const { scheme, name } = session.listener;
+    this.head = { method, url, headers, peer: session.peer, scheme, listener: name };
+    this.upgradesTo = req.upgradesTo;
     this.length = req.bodyLength;
     this.problem = problemWith(req, opening);
     // With headers dropped or no Host, nothing that follows on the connection can be trusted.
-    if (this.problem?.cause) res.shouldKeepAlive = false;
+    if (this.problem?.cause || this.upgradesTo) res.shouldKeepAlive = false;
   }
 
   get version(): string {
@@ -65,8 +68,9 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     return this.length === 0 ? undefined : this;
   }
 
-  get isWebSocket(): boolean {
-    return this.opening === 'websocket';
+  /** Whether it is a tunnel whose client may end its own sending and still listen, as a remote shell's does. */
+  get isTunnel(): boolean {
+    return this.state.phase === 'tunnel' && this.upgradesTo?.toLowerCase() !== 'websocket';
   }
 
   /** Whether its reply has no end to wait for. */
@@ -103,13 +107,13 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     flushSoon(this);
   }
 
-  respondWhole(status: number, headers: RawHeaders, text: string): number {
+  respondWhole(status: number, headers: RawHeaders, content: string | Buffer): number {
     const { req, res } = this;
     // A client that was never asked for its body may or may not send it, so nothing can follow on this connection.
     if (this.opening.startsWith('expects') && this.body && !req.complete) res.shouldKeepAlive = false;
-    if (status !== 204 && status !== 304) headers.push('Content-Length', String(text.length));
-    const body = hasBody(res, status) ? text : '';
-    const head = { status, reason: STATUS_CODES[status] ?? '', headers, length: text.length, isStream: false };
+    if (status !== 204 && status !== 304) headers.push('Content-Length', String(content.length));
+    const body = hasBody(res, status) ? content : '';
+    const head = { status, reason: STATUS_CODES[status] ?? '', headers, length: content.length, isStream: false };
     this.hold({ phase: 'whole', head, body });
     // A large head takes its memory until the reply is out, and a thousand may arrive in one iteration of the event loop.
     if (this.headSize > ORDINARY_HEAD) this.flush();
@@ -143,7 +147,13 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     const { socket } = this.session;
     this.state = { phase: 'tunnel', head };
     socket.write(
-      serializeHead(head.status, head.reason, ['Connection', 'Upgrade', 'Upgrade', 'websocket', ...head.headers]),
+      serializeHead(head.status, head.reason, [
+        'Connection',
+        'Upgrade',
+        'Upgrade',
+        this.upgradesTo ?? '',
+        ...head.headers,
+      ]),
       'latin1',
     );
     return socket;
@@ -158,7 +168,7 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     if (state.phase !== 'whole') return;
     const { head, body } = state;
     this.state = { phase: 'ended', head };
-    if (head.length !== undefined && res.shouldKeepAlive && req.httpVersionMinor === 1) {
+    if (typeof body === 'string' && head.length !== undefined && res.shouldKeepAlive && req.httpVersionMinor === 1) {
       writeWhole(res, head, body);
     } else {
       writeHead(res, head);
@@ -173,12 +183,12 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
 
   /** A plain close would pass for the end of an HTTP/1.0 reply that has no length. */
   reset(): void {
-    const { socket, scheme } = this.session;
+    const { socket } = this.session;
     try {
       this.flush();
       while (socket.writableCorked) socket.uncork();
     } finally {
-      if (scheme === 'http' && this.req.httpVersion === '1.0' && !socket.destroyed) socket.resetAndDestroy();
+      if (this.head.scheme === 'http' && this.req.httpVersion === '1.0' && !socket.destroyed) socket.resetAndDestroy();
       else socket.destroy();
     }
   }
@@ -191,6 +201,10 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     else guard(this, () => this.listener?.broken(problem));
   }
 
+  socketDrained(): void {
+    this.res.emit('drain');
+  }
+
   evict(cause: string): void {
     guard(this, () => this.listener?.evicted(cause));
   }
@@ -199,7 +213,7 @@ export class Http1Stream implements Downstream, DownstreamBody, Flushable {
     this.listener?.crash(error);
   }
 
-  private hold(state: Extract<State, { body: string }>): void {
+  private hold(state: Extract<State, { body: unknown }>): void {
     const { req, res, session } = this;
     if (this.state !== OPEN) return;
     this.state = state;

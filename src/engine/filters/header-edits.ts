@@ -1,15 +1,14 @@
 import { removeHeaders, type RawHeaders } from '../../http/headers.js';
-import { toWire } from '../../http/paths.js';
 import type { HeaderEdits } from '../../config/schema/routes.js';
-import { valueOf } from '../../keys/keys.js';
-import type { KeySubject } from '../../keys/sources.js';
+import type { RoutedRequest } from '../../routing/routed-request.js';
+import { fillHeader } from '../../routing/templates.js';
 
 /** CGI and its heirs read _ as -, so a client could pass one spelling off as the other. */
 const fold = (name: string): string => name.toLowerCase().replaceAll('_', '-');
 
-export function applyEdits(headers: RawHeaders, edits: HeaderEdits, subject: KeySubject): void {
+export function applyEdits(headers: RawHeaders, edits: HeaderEdits, routed: RoutedRequest): void {
   if (edits.size === 0) return;
-  const added = headersSetBy(edits, subject);
+  const added = headersSetBy(edits, routed);
   removeHeaders(headers, (name) => isEditedBy(edits, name));
   headers.push(...added);
 }
@@ -19,12 +18,11 @@ export function isEditedBy(edits: HeaderEdits, name: string): boolean {
   return false;
 }
 
-export function headersSetBy(edits: HeaderEdits, subject: KeySubject): RawHeaders {
+export function headersSetBy(edits: HeaderEdits, routed: RoutedRequest): RawHeaders {
   const headers: RawHeaders = [];
-  for (const [name, edit] of edits) {
-    if (typeof edit === 'string') headers.push(name, edit);
-    const value = edit && typeof edit === 'object' ? valueOf(edit.from, subject) : undefined;
-    if (value) headers.push(name, toWire(value).replace(/[^\t -~\x80-\xff]/g, encodeURIComponent));
+  for (const [name, template] of edits) {
+    const value = template ? fillHeader(name, template, routed) : undefined;
+    if (value !== undefined) headers.push(name, value);
   }
   return headers;
 }

@@ -32,6 +32,7 @@ export const ALL_SHARES: readonly (Group & Partial<Share>)[] = Object.values(SHA
   heavy,
 ]);
 export const EVERYONE = SHARES.stranger.light;
+export const FLOODERS: Group = SHARES.stranger.heavy;
 
 /** What an ordinary request is like at the moment. */
 export interface Scale {

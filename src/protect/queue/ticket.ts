@@ -9,7 +9,7 @@ export const LANES: Record<Priority, number> = { high: 0, normal: 1, low: 2 };
 export const LANE_COUNT = Object.keys(LANES).length;
 
 /** What last kept a request from going. docs/protection.md explains each. */
-export const WAIT_REASONS = ['slots', 'rate', 'room', 'max_slots', 'pause', 'patience'] as const;
+export const WAIT_REASONS = ['slots', 'rate', 'room', 'max_slots', 'target', 'pause', 'patience'] as const;
 export type WaitReason = (typeof WAIT_REASONS)[number];
 
 /**
@@ -31,6 +31,8 @@ export interface Applicant {
   visitor: { id: string; since: number } | undefined;
   /** What it asks for; see `wordsOf`. */
   words: readonly number[];
+  /** The URL of the one target that it may go to, if it is sticky. */
+  target: string | undefined;
   /** Its priority, 0 being the highest. */
   lane: number;
   cost: number;

@@ -20,6 +20,8 @@ export interface Call {
   /** The slots that it keeps, and how many it knows that it has ever been given. */
   held: number;
   received: number;
+  /** The slots that it is due and lacks. Gateways of release 0.1 read this, since they read no reports. */
+  lacks: number;
   /** Free slots go to these members, in order, until each holds this many. */
   targets: [owner: string, slots: number][];
 
@@ -118,6 +120,6 @@ export class Listeners {
 
 /** The call by which a process gives up all that it has. */
 export function leaving(last: Call): Call {
-  const nothing = { held: 0, targets: [], asks: 0, flow: 0, unused: undefined, pauses: [], news: '' };
+  const nothing = { held: 0, lacks: 0, targets: [], asks: 0, flow: 0, unused: undefined, pauses: [], news: '' };
   return { ...last, ...nothing, manner: 'leaving' };
 }

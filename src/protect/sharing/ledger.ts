@@ -54,9 +54,12 @@ export function allot(ledger: Ledger, call: Call, now: number): [Bulletin, Bulle
 function enrol(ledger: Ledger, call: Call, now: number, changed: Set<Member>): Member {
   const { owner, received, dealt, report, flow, lead, share, drainsIn, piece, isListening } = call;
   ledger.members = ledger.members.filter(({ lapsesAt }) => now < lapsesAt + SHARE_KEPT_FOR);
+  // A gateway that was alone, and has been killed, must not keep every slot from the one that replaces it.
+  const equalShare = Math.floor(ledger.slots / (ledger.members.filter((other) => other.owner !== owner).length + 1));
   for (const member of ledger.members) {
-    if (now < member.lapsesAt + member.drainsIn || member.held === member.share) continue;
-    member.held = member.share;
+    const kept = Math.min(member.share, equalShare);
+    if (now < member.lapsesAt + member.drainsIn || member.held === kept) continue;
+    member.held = kept;
     changed.add(member);
   }
   const former = ledger.members.find((member) => member.owner === owner);

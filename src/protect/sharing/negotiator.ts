@@ -27,8 +27,8 @@ const MOST_IN_FLIGHT = 3;
 
 export interface CapacityUser {
   readonly availability: Availability;
-  /** A route's gate shares the upstream's Availability, whose pauses are the upstream's gate's to pass on. */
-  readonly isRouteCap: boolean;
+  /** A route's or a target's gate shares the upstream's Availability, whose pauses are the upstream's gate's to pass on. */
+  readonly cap: string | undefined;
   readonly assessor: Assessor;
   readonly dispatcher: Dispatcher;
   onLease: ((slots: number) => void) | undefined;
@@ -133,7 +133,7 @@ export class Negotiator {
   }
 
   private get unsharedPauses(): Availability['unshared'] {
-    return this.user.isRouteCap ? [] : this.user.availability.unshared;
+    return this.user.cap ? [] : this.user.availability.unshared;
   }
 
   /** Most changes at a busy gate are nothing to the others, and the timer sees to them soon enough. */
@@ -175,6 +175,10 @@ export class Negotiator {
     // If its own last call left them free, then asking again at once would only spin.
     const isWorthAsking = roster.version > (roster.me?.seenAt ?? 0) || now - calledAt > 2 * remote.roundTrip + 1;
     if (slotLease.hasFree && isWorthAsking) return true;
+    // Nobody tells it of a slot that release 0.1 has set aside.
+    if (slotNeeds.isShort && roster.hasOldPeer && now - calledAt > Math.max(20, remote.roundTrip)) return true;
+    // The slot that it asked for has come too late, and the others take it for used.
+    if (roster.me?.isShort && !slotNeeds.isShort && this.slots.inUse === 0 && budget.allows(now)) return true;
     // The others wait for a slot that it cannot give up soon.
     if (slotLease.held > slotLease.ceiling && slotNeeds.isUnderstated) return true;
     // Slots go round by credit, which the others know only from its reports.
@@ -199,6 +203,10 @@ export class Negotiator {
         drainsIn: report.drainsIn,
         held: slotLease.held,
         received: slotLease.received,
+        lacks:
+          report.isShort && membership.roster.hasOldPeer
+            ? Math.max(1, Math.floor(slotLease.exact) - slotLease.held)
+            : 0,
         targets: isBounded && me ? slotLease.targets(me) : [],
         ...this.turnNeeds.figures(waiting, report, now),
         pauses: this.unsharedPauses.splice(0).map(([name, until]) => [name, until - now]),

@@ -45,7 +45,8 @@ export class RemoteClock {
 
   heard(remote: number, now: number): void {
     if (this.most === Infinity) return;
-    const delay = Math.max(0, now - this.toLocal(remote));
+    // Messages that piled up during a stall of this process come in a run, and say nothing of the network.
+    const delay = Math.min(Math.max(0, now - this.toLocal(remote)), 2 * this.roundTrip + 20);
     this.deviation += gained(this.deviation, Math.abs(delay - this.delay));
     this.delay += gained(this.delay, delay);
   }

@@ -78,6 +78,6 @@ export const BLANK_REPORT: Report = {
 /** A process of release 0.1 has no report, and is taken for heavy regulars of normal priority. */
 export function reportOf({ report, held, asks }: Row): Report {
   if (report) return JSON.parse(report) as Report;
-  const claim = { lane: LANES.normal, share: 1, weight: 1, part: 0, slots: held + asks };
+  const claim = { lane: LANES.normal, share: 1, weight: 1, part: Math.min(asks, 1), slots: held + asks };
   return { ...BLANK_REPORT, claims: [claim], inUse: held, isShort: asks > 0 };
 }

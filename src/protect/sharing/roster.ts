@@ -25,6 +25,11 @@ export class Roster {
 
   constructor(private readonly owner: string) {}
 
+  /** Whether a gateway of release 0.1 shares the upstream. It publishes nothing, and reads no reports. */
+  get hasOldPeer(): boolean {
+    return this.peers.some(({ report }) => !report);
+  }
+
   /** Takes in another process's call. */
   hear(bulletin: Bulletin): void {
     const { caller, rows } = bulletin;

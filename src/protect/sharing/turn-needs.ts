@@ -9,6 +9,8 @@ import type { TurnLease } from './turn-lease.js';
 
 /** Turns are dealt this far ahead. The further, the fewer calls, but the longer a newcomer waits for its first. */
 const HORIZON = { least: 20, most: SECOND / 4 };
+/** Release 0.1 takes turns up to 20 ms ahead. Beside it, a process takes them a little earlier, but only its own share. */
+const OLD_HORIZON = 25;
 /** A process has a flow from this many requests a millisecond on, over the number that one call should serve. */
 const BUSY = 160 / SECOND;
 /** It is dealt a little less than its flow, and asks for the rest once that waits, so that few turns go unused. */
@@ -27,6 +29,8 @@ type Figures = Pick<
 export class TurnNeeds {
   /** The best rank that waited at its last call. */
   private toldRank = Infinity;
+  /** When it last asked for its share beside release 0.1. */
+  private askedAt = -Infinity;
 
   constructor(
     private readonly lease: TurnLease,
@@ -75,7 +79,8 @@ export class TurnNeeds {
     const unused = this.hasUnused(waiting, now) ? lease.giveUpLast() : undefined;
     const awake = [{ ...report, owner: coordinator.owner }, ...roster.peers.filter(({ state }) => state !== 'dormant')];
     const parts = dividePace(awake);
-    const isBusy = demand.arrivals * coordinator.requestsPerCall >= BUSY && coordinator.isListening && !this.hasOldPeer;
+    const isBusy =
+      demand.arrivals * coordinator.requestsPerCall >= BUSY && coordinator.isListening && !roster.hasOldPeer;
     const isMixed = demand.cost < 0.95 * demand.highestCost * demand.arrivals;
     const usualPiece = demand.costliest >= OFTEN ? demand.highestCost * (isMixed ? MIXED_PIECE : 1) : 1;
     this.toldRank = waiting.rank;
@@ -94,15 +99,10 @@ export class TurnNeeds {
     };
   }
 
-  /** Release 0.1 takes no turn that is over 20 ms ahead, so would get none beside a flow or a horizon. */
-  private get hasOldPeer(): boolean {
-    return this.membership.roster.members.some(({ report }) => !report);
-  }
-
   private get horizon(): number {
-    const { coordinator, remote } = this.membership;
+    const { coordinator, remote, roster } = this.membership;
     const enough = Math.min(2 * coordinator.requestsPerCall * this.lease.interval, HORIZON.most);
-    return this.hasOldPeer ? 0 : Math.max(enough, HORIZON.least, 4 * remote.roundTrip);
+    return roster.hasOldPeer ? OLD_HORIZON : Math.max(enough, HORIZON.least, 4 * remote.roundTrip);
   }
 
   /** While any process has a flow, every turn is dealt, and those that go unused are no loss. */
@@ -116,9 +116,16 @@ export class TurnNeeds {
 
   /** One that hears no bulletins is dealt turns only by its own calls, so it must leave the others their parts. */
   private mostOf(parts: number[], { next }: Waiting, now: number): number {
-    const { coordinator, calledAt } = this.membership;
+    const { coordinator, calledAt, roster, processes } = this.membership;
+    const { interval } = this.lease;
+    if (roster.hasOldPeer && roster.peers.some(({ asks }) => asks >= 1)) {
+      const turns = Math.max(next?.applicant.cost ?? 0, Math.round(OLD_HORIZON / interval / processes));
+      const hasHadShare = now < this.askedAt + turns * interval * processes;
+      if (!hasHadShare) this.askedAt = now;
+      return hasHadShare ? Math.min(roster.me?.asks ?? 0, turns) : turns;
+    }
     if (coordinator.isListening || sum(parts) < 0.99) return Infinity;
-    const turns = ((parts[0] ?? 0) * Math.min(now - calledAt, this.horizon)) / this.lease.interval;
+    const turns = ((parts[0] ?? 0) * Math.min(now - calledAt, this.horizon)) / interval;
     return Math.max(Math.round(turns), next?.applicant.cost ?? 0);
   }
 

@@ -52,7 +52,7 @@ export class Registry {
     // All gateways of a fleet must agree on ids, so with Redis only the limits recorded there are matched.
     const limits = config.redis ? config.limits.filter(isLasting) : config.limits;
     const tracked = { config, limits, next: recordsOf(limits, config) };
-    if (config.redis && (limits.length > 0 || config.upstreams.some(({ protect }) => protect)))
+    if (config.redis && (limits.length > 0 || config.upstreams.some(({ protect, sticky }) => protect ?? sticky)))
       this.redis ??= new (await import('./redis-records.js')).RedisRecords(config.redis);
     const inRedis = await this.redis?.read().catch(() => null);
     const known = inRedis ?? this.records ?? (await readFromDisk(config));

@@ -1,7 +1,6 @@
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
 import type { Upstream } from '../../config/model.js';
-import type { Availability } from '../../protect/availability.js';
 
 const FAILED_REQUESTS = 3;
 const FAILED_CHECKS = 2;
@@ -18,13 +17,16 @@ export type CheckResult =
 export interface HealthHooks {
   /** Asks for the health path, or with none, only connects. */
   runCheck(done: (result: CheckResult) => void): void;
+  /** Whether no other target is up. */
+  isLast(): boolean;
   /** Whether its threads may all be at work, for this process or another. It could not answer a check then. */
   mayBeBusy(): boolean;
   changed(isUp: boolean, cause: string): void;
 }
 
-/** Judges whether a target is up, by how its requests fare and by active checks, and tells the Availability. */
+/** Judges whether a target is up, by how its requests fare and by active checks. */
 export class Health {
+  isUp = true;
   private checks: Upstream['health'];
   private failedRequests = 0;
   private failedChecks = 0;
@@ -36,15 +38,9 @@ export class Health {
   private isStopped = false;
 
   constructor(
-    private readonly url: string,
-    private readonly availability: Availability,
     private readonly clock: Clock,
     private readonly hooks: HealthHooks,
   ) {}
-
-  private get isUp(): boolean {
-    return this.availability.isUp(this.url);
-  }
 
   configure(checks: Upstream['health']): void {
     const isSame = checks?.path === this.checks?.path && checks?.every === this.checks?.every;
@@ -72,7 +68,7 @@ export class Health {
   failed(cause: string, reached: boolean): void {
     if (++this.failedRequests < FAILED_REQUESTS || !this.isUp || this.isStopped) return;
     // One slow or broken endpoint must not take out the last target.
-    if (reached && this.availability.isLast(this.url)) return;
+    if (reached && this.hooks.isLast()) return;
     this.set(false, cause);
     this.checkIn(reached ? this.bench : RECONNECT_EVERY);
     if (reached) this.bench = Math.min(this.bench * 2, LONGEST_BENCH);
@@ -81,8 +77,8 @@ export class Health {
   private set(isUp: boolean, cause: string): void {
     if (isUp === this.isUp) return;
     this.failedRequests = 0;
+    this.isUp = isUp;
     this.hooks.changed(isUp, cause);
-    this.availability.setUp(this.url, isUp);
   }
 
   private checkIn(delay: number): void {
@@ -109,7 +105,7 @@ export class Health {
   /** Real traffic outranks a check. But a target that says it is unwell is drained, as long as another can take over. */
   private isOverruled(outcome: CheckResult['outcome']): boolean {
     const isServing = this.checksSinceSuccess === 0;
-    if (outcome === 'unwell') return isServing && this.availability.isLast(this.url);
+    if (outcome === 'unwell') return isServing && this.hooks.isLast();
     return isServing || (outcome === 'silent' && this.hooks.mayBeBusy() && !this.isFailing);
   }
 }

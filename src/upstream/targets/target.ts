@@ -1,15 +1,20 @@
 import type { Upstream } from '../../config/model.js';
-import type { TargetAddress } from '../../config/schema/upstreams.js';
+import type { TargetSettings } from '../../config/schema/targets.js';
+import { bracketed } from '../../http/address.js';
 import { joinPaths } from '../../http/paths.js';
-import type { Availability } from '../../protect/availability.js';
+import type { Gate } from '../../protect/gate.js';
+import { hashOf } from '../../util/hash.js';
 import type { Log } from '../../util/log.js';
 import type { Clock } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
 import type { Connection } from '../transport/connection.js';
 import { isOwnShortage } from '../transport/dialer.js';
+import { DualStackTransport, UnresolvedTransport } from '../transport/named-transports.js';
 import { Http1Transport, type Purpose, type Transport } from '../transport/transport.js';
+import type { Endpoint } from './endpoints.js';
 import { HealthCheck } from './health-check.js';
 import { Health, type CheckResult } from './health.js';
+import type { Name, Names } from './names.js';
 
 /** Shorter than the keep-alive of the usual servers, so that a request seldom meets one that is closing. */
 const IDLE_TIME = 4 * SECOND;
@@ -18,10 +23,20 @@ const IDLE_TIME = 4 * SECOND;
 export interface TargetEnvironment {
   readonly clock: Clock;
   readonly log: Log;
+  readonly names: Names;
   /** Whether no other worker or gateway is known to use the same targets. */
   readonly isAlone: boolean;
   /** The process has run out of descriptors. */
   closeIdleConnections(): void;
+}
+
+/** The pool that a target belongs to. */
+export interface TargetOwner {
+  readonly upstream: Upstream;
+  readonly targetsInUse: number;
+  /** Whether no other target is up. */
+  isLast(target: Target): boolean;
+  healthChanged(): void;
 }
 
 /** One server of an upstream: its kept-alive connections, its load and its health. */
@@ -29,42 +44,93 @@ export class Target {
   inProgress = 0;
   /** Those of its requests in progress that have become WebSockets or event streams. */
   streams = 0;
+  /** Among targets with the same load, the one for which this is lowest goes next. */
+  turnAt = 0;
+  /** The queue for its slots, if it has a `concurrency` of its own. */
+  gate: Gate | undefined;
+  readonly id: string;
+  readonly hash: number;
   readonly health: Health;
-  private readonly transport: Transport;
+  private transport: Transport;
   /** The most recently used comes last and is used first, so that spare ones time out. */
   private readonly idle: Connection[] = [];
   private check: HealthCheck | undefined;
-  private isRetired = false;
+  /** `closed`: nothing is kept open for it. `retired`: nor is it given any more requests. */
+  private state: 'open' | 'closed' | 'retired' = 'open';
 
+  /** @param name its URL's host, if that is not an address */
   constructor(
-    readonly address: TargetAddress,
-    private upstream: Upstream,
-    private readonly availability: Availability,
+    public settings: TargetSettings,
+    private endpoint: Endpoint,
+    readonly name: Name | undefined,
+    private readonly owner: TargetOwner,
     private readonly environment: TargetEnvironment,
   ) {
     const { clock, log, isAlone } = environment;
-    const { url } = address;
-    this.transport = new Http1Transport(address, upstream, clock);
-    this.health = new Health(url, availability, clock, {
+    this.id = endpoint.id;
+    this.hash = hashOf(this.id);
+    this.transport = this.newTransport();
+    this.health = new Health(clock, {
       runCheck: (done) => this.runCheck(done),
-      mayBeBusy: () => this.isFull || (availability.isLast(url) && (this.inProgress > this.streams || !isAlone)),
+      isLast: () => owner.isLast(this),
+      mayBeBusy: () => this.isFull || (owner.isLast(this) && (this.inProgress > this.streams || !isAlone)),
       changed: (isUp, cause) => {
-        const fields = { upstream: this.upstream.name, target: url };
-        log[isUp ? 'info' : 'warn'](fields, `${url} is ${isUp ? 'back' : 'taken out'}: ${cause}`);
+        const fields = { upstream: owner.upstream.name, target: this.label };
+        log[isUp ? 'info' : 'warn'](fields, `${this.label} is ${isUp ? 'back' : 'taken out'}: ${cause}`);
+        owner.healthChanged();
       },
     });
   }
 
-  configure(upstream: Upstream): void {
-    this.upstream = upstream;
-    this.health.configure(upstream.health);
+  get label(): string {
+    return this.endpoint.label;
+  }
+
+  get tier(): number {
+    return this.endpoint.tier;
+  }
+
+  /** A target with a weight of 0 is in a tier of its own, where all are equal. */
+  get weight(): number {
+    return this.settings.weight || 1;
+  }
+
+  /** The addresses of its name, as they stand in a URL. */
+  get hosts(): string[] {
+    return this.endpoint.addresses.map(bracketed);
+  }
+
+  get isUp(): boolean {
+    return this.health.isUp && this.state !== 'retired';
+  }
+
+  /** Whether a request would have a slot there at once. */
+  get hasRoom(): boolean {
+    return this.gate?.hasFreeSlot ?? true;
+  }
+
+  get load(): number {
+    return (this.inProgress + (this.gate?.waiting ?? 0)) / this.weight;
+  }
+
+  configure(settings: TargetSettings, endpoint: Endpoint): void {
+    const isSame = endpoint.addresses.join() === this.endpoint.addresses.join();
+    this.settings = settings;
+    this.endpoint = endpoint;
+    if (!isSame) this.transport = this.newTransport();
+    this.health.configure(this.upstream.health);
+  }
+
+  useGate(gate: Gate | undefined): void {
+    this.gate = gate;
+    if (gate) gate.onLease = (slots) => this.keepAtMost(slots);
   }
 
   /** The Host header for a request whose client asked for `authority`. */
   hostFor(authority: string | undefined): string {
-    const setting = this.upstream.host_header ?? (this.address.secure ? 'upstream' : 'client');
-    if (setting === 'client') return authority || this.address.authority;
-    return setting === 'upstream' ? this.address.authority : setting;
+    const setting = this.upstream.host_header ?? (this.settings.secure ? 'upstream' : 'client');
+    if (setting === 'client') return authority || this.settings.authority;
+    return setting === 'upstream' ? this.settings.authority : setting;
   }
 
   takeIdle(): Connection | undefined {
@@ -75,7 +141,7 @@ export class Target {
 
   /** For a connection that has carried an exchange to its end. */
   putBack(connection: Connection, now: number): void {
-    if (this.isRetired || connection.isBound || !connection.isReusable) return connection.close();
+    if (this.state !== 'open' || connection.isBound || !connection.isReusable) return connection.close();
     // Spare connections close oldest first, so this is where they are found.
     if (this.idle[0]?.isReusable === false) this.idle.shift();
     this.idle.push(connection);
@@ -89,6 +155,7 @@ export class Target {
     if (this.isFull) this.check?.skip();
     return this.transport.open(purpose, timeout, (result) => {
       if (result instanceof Error && isOwnShortage(result)) this.environment.closeIdleConnections();
+      else if (result instanceof Error) this.name?.refresh();
       done(result);
     });
   }
@@ -97,25 +164,50 @@ export class Target {
     for (const connection of this.idle.splice(0, this.idle.length - Math.max(0, kept))) connection.close();
   }
 
+  /** Closes idle connections, so that it has no more than `count` in all. */
+  keepAtMost(count: number): void {
+    this.closeIdleConnections(count - this.inProgress + this.streams);
+  }
+
   /** Requests in progress finish, and nothing is kept open after them. */
-  retire(): void {
-    this.isRetired = true;
+  close(): void {
+    this.state = 'closed';
     this.health.stop();
     this.closeIdleConnections();
   }
 
-  /** Whether its requests take its whole share of the upstream's slots. */
+  /** It is no longer one of its upstream's targets. */
+  retire(): void {
+    this.close();
+    this.state = 'retired';
+  }
+
+  private get upstream(): Upstream {
+    return this.owner.upstream;
+  }
+
+  /** Whether its requests take all its own slots, or its whole share of the upstream's. */
   private get isFull(): boolean {
     const slots = this.upstream.protect?.concurrency?.max;
-    if (!slots || !this.availability.isUp(this.address.url)) return false;
-    return this.inProgress - this.streams >= Math.max(1, Math.floor(slots / this.availability.targetsUp));
+    if (!slots || !this.health.isUp) return false;
+    const share = Math.max(1, Math.floor(slots / this.owner.targetsInUse));
+    return this.inProgress - this.streams >= Math.min(share, this.settings.concurrency ?? Infinity);
+  }
+
+  private newTransport(): Transport {
+    const { settings, upstream, name, endpoint } = this;
+    const { clock } = this.environment;
+    const at = (address?: string): Transport => new Http1Transport(settings, address, upstream, clock);
+    const [first, second] = endpoint.addresses;
+    if (name && !first) return new UnresolvedTransport(name, clock);
+    return second ? new DualStackTransport([at(first), at(second)], clock) : at(first);
   }
 
   private runCheck(done: (result: CheckResult) => void): void {
     const { health, timeout } = this.upstream;
     const request = health && {
-      path: joinPaths(this.address.basePath, health.path),
-      host: this.hostFor(undefined),
+      path: joinPaths(this.settings.basePath, health.path),
+      host: health.host ?? this.hostFor(undefined),
       dueAt: this.environment.clock.now() + health.every,
     };
     const check = (this.check = new HealthCheck(request, done));

@@ -16,6 +16,8 @@ export interface Outgoing {
   path: string;
   headers: RawHeaders;
   body: Buffer | Readable | null;
+  /** The protocol that it asks to upgrade to. */
+  upgrade?: string;
 }
 
 /** Hears of one exchange. It ends with `ended` and then `released`, or with `failed`, unless the connection is closed first. */
@@ -26,9 +28,9 @@ export interface Receiver extends Guarded {
   progressed(): void;
   /** Interim replies are skipped. */
   head(status: number, reason: string, headers: RawHeaders): void;
-  /** In place of `head`, for the 101 that accepts a WebSocket. Returns the client's end of it, if it is still there. */
+  /** In place of `head`, for the 101 that opens a tunnel. Returns the client's end of it, if it is still there. */
   upgraded?(headers: RawHeaders): Duplex | undefined;
-  /** One end of the WebSocket has stopped taking what the other sends, or both take it again. */
+  /** One end of the tunnel has stopped taking what the other sends, or both take it again. */
   tunnelBlocked?(isBlocked: boolean): void;
   /** Returning false pauses the reply until `resume`. */
   data(chunk: Buffer): boolean;

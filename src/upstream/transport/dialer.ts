@@ -4,7 +4,7 @@ import type { Clock } from '../../util/time/clock.js';
 import { codeOf } from '../../util/errors.js';
 import { formatDuration, MINUTE } from '../../util/units.js';
 import type { Upstream } from '../../config/model.js';
-import type { TargetAddress } from '../../config/schema/upstreams.js';
+import type { TargetAddress } from '../../config/schema/targets.js';
 import type { DirectReader } from './direct-reader.js';
 
 export class ConnectTimeout extends Error {}
@@ -19,15 +19,17 @@ export class Dialer {
   private tls: ConnectionOptions | undefined;
 
   constructor(
-    private readonly address: TargetAddress,
+    private readonly target: TargetAddress,
+    private readonly address: string | undefined,
     private readonly tlsSettings: Upstream['tls'],
     private readonly clock: Clock,
   ) {}
 
   /** Calls `done` once, asynchronously. Returns a function that cancels, after which `done` is not called. */
   dial(timeout: number, reader: DirectReader | undefined, done: (result: Socket | Error) => void): () => void {
-    const options = { ...this.address.socket, autoSelectFamily: true, onread: reader?.onread };
-    const socket = this.address.secure ? this.openTls(options) : connect(options);
+    const { target, address } = this;
+    const options = { ...target.socket, ...(address && { host: address }), onread: reader?.onread };
+    const socket = target.secure ? this.openTls(options) : connect(options);
     reader?.attach(socket);
     const timer = this.clock.after(timeout, () => {
       socket.destroy(new ConnectTimeout(`no connection within ${formatDuration(timeout)}`));
@@ -41,7 +43,7 @@ export class Dialer {
     };
     // This listener stays, so that a socket never lacks one.
     socket.on('error', settle);
-    socket.once(this.address.secure ? 'secureConnect' : 'connect', () => {
+    socket.once(target.secure ? 'secureConnect' : 'connect', () => {
       settle(socket.setNoDelay(true).setKeepAlive(true, MINUTE));
     });
     return () => {
@@ -52,7 +54,7 @@ export class Dialer {
   }
 
   private openTls(options: ConnectionOptions): Socket {
-    const { socket: where } = this.address;
+    const { socket: where } = this.target;
     const name = this.tlsSettings?.servername ?? ('host' in where ? where.host : '');
     const tls = (this.tls ??= {
       secureContext: createSecureContext(this.tlsSettings),

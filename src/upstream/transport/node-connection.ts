@@ -37,7 +37,8 @@ export class NodeConnection extends Connection {
     this.start(outgoing);
   }
 
-  protected start({ method, path, headers, body }: Outgoing): void {
+  protected start(sent: Outgoing): void {
+    const { method, path, headers, body } = sent;
     const hasFraming =
       firstHeader(headers, 'content-length') !== undefined || (!body && BODILESS_METHODS.includes(method));
     const framing = hasFraming ? [] : body ? ['Transfer-Encoding', 'chunked'] : ['Content-Length', '0'];
@@ -45,15 +46,24 @@ export class NodeConnection extends Connection {
       method,
       path,
       // Node takes a flat list too, and then keeps its order and repeats.
-      headers: [...headers, ...framing, 'Connection', 'close'],
+      headers: [...headers, ...framing, ...this.connectionHeaders(sent)],
       createConnection: () => this.socket,
       insecureHTTPParser: this.lenient,
       maxHeaderSize: MAX_REPLY_HEAD,
     });
     this.follow(outgoing);
-    outgoing.on('upgrade', () => this.fail(new Error('the upstream switched protocols unasked')));
+    outgoing.on('upgrade', (reply, _socket, first) => this.switched(reply, first, sent));
     if (!(body instanceof Readable)) return void outgoing.end(body);
     body.on('data', () => this.tell((receiver) => receiver.progressed())).pipe(outgoing);
+  }
+
+  protected connectionHeaders(_sent: Outgoing): RawHeaders {
+    return ['Connection', 'close'];
+  }
+
+  /** @param _first what has come after the 101's head */
+  protected switched(_reply: IncomingMessage, _first: Buffer, _sent: Outgoing): void {
+    this.fail(new Error('the upstream switched protocols unasked'));
   }
 
   /** Passes on the reply to `outgoing`, or its failure. */

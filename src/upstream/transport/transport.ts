@@ -1,16 +1,19 @@
 import type { Socket } from 'node:net';
 import type { Upstream } from '../../config/model.js';
-import type { TargetAddress } from '../../config/schema/upstreams.js';
+import type { TargetAddress } from '../../config/schema/targets.js';
 import { messageOf } from '../../util/errors.js';
 import type { Clock } from '../../util/time/clock.js';
 import type { Connection } from './connection.js';
 import { Dialer } from './dialer.js';
 import { DirectReader } from './direct-reader.js';
 import { NodeConnection } from './node-connection.js';
+import { TunnelConnection } from './tunnel-connection.js';
 import { UndiciConnection } from './undici-connection.js';
 import { WebSocketConnection } from './websocket-connection.js';
 
-export type Purpose = 'request' | 'websocket';
+export type Purpose = 'request' | 'websocket' | 'tunnel';
+
+const ON_NODE_CLIENT = { request: NodeConnection, websocket: WebSocketConnection, tunnel: TunnelConnection };
 
 /** Opens connections to one target, and hides which protocol and which client they use. */
 export interface Transport {
@@ -22,12 +25,14 @@ export class Http1Transport implements Transport {
   private readonly dialer: Dialer;
   private readonly lenient: boolean;
 
+  /** @param address to connect to, in place of the target's host name */
   constructor(
-    address: TargetAddress,
+    target: TargetAddress,
+    address: string | undefined,
     { tls, lenient }: Upstream,
     private readonly clock: Clock,
   ) {
-    this.dialer = new Dialer(address, tls, clock);
+    this.dialer = new Dialer(target, address, tls, clock);
     this.lenient = lenient;
   }
 
@@ -37,7 +42,7 @@ export class Http1Transport implements Transport {
     const connectionOn = (socket: Socket): Connection | Error => {
       try {
         if (reader) return new UndiciConnection(socket, reader, clock);
-        return new (purpose === 'websocket' ? WebSocketConnection : NodeConnection)(socket, lenient, clock);
+        return new ON_NODE_CLIENT[purpose](socket, lenient, clock);
       } catch (error) {
         socket.destroy();
         return new Error(messageOf(error));

@@ -4,8 +4,7 @@ import type { Socket } from 'node:net';
 import type * as HttpProxy from 'http-proxy-3';
 import type { RawHeaders } from '../../http/headers.js';
 import { MAX_REPLY_HEAD, type Outgoing } from './connection.js';
-import { NodeConnection } from './node-connection.js';
-import { TunnelEnd } from './tunnel-end.js';
+import { TunnelConnection } from './tunnel-connection.js';
 
 let httpProxy: typeof HttpProxy | undefined;
 
@@ -21,7 +20,7 @@ class OpenSocketAgent extends Agent {
 }
 
 /** A WebSocket, carried by http-proxy-3. A refused or failed handshake takes the same way back as any other reply. */
-export class WebSocketConnection extends NodeConnection {
+export class WebSocketConnection extends TunnelConnection {
   protected override start({ method, path, headers }: Outgoing): void {
     // Only gateways that carry WebSockets pay for loading it.
     httpProxy ??= createRequire(import.meta.url)('http-proxy-3') as typeof HttpProxy;
@@ -30,7 +29,7 @@ export class WebSocketConnection extends NodeConnection {
       agent: new OpenSocketAgent(this.socket),
       toProxy: true,
     });
-    const end = new TunnelEnd((isBlocked) => this.tell((receiver) => receiver.tunnelBlocked?.(isBlocked)));
+    const end = this.newTunnelEnd();
     const handshake = Object.assign(new IncomingMessage(this.socket), { method, url: path });
     handshake.headers = { ...grouped(headers), connection: 'Upgrade', upgrade: 'websocket' };
 
@@ -41,16 +40,9 @@ export class WebSocketConnection extends NodeConnection {
       Object.assign(outgoing, { path, insecureHTTPParser: this.lenient, maxHeaderSize: MAX_REPLY_HEAD });
       this.follow(outgoing);
       outgoing.on('response', () => end.destroy());
-      outgoing.on('upgrade', ({ rawHeaders }) => proxy.once('open', () => this.open(end, rawHeaders)));
+      outgoing.on('upgrade', ({ rawHeaders }) => proxy.once('open', () => this.join(end, rawHeaders)));
     });
     proxy.ws(handshake, end, Buffer.alloc(0));
-  }
-
-  private open(end: TunnelEnd, headers: RawHeaders): void {
-    this.tell((receiver) => {
-      const client = this.vet(headers) && receiver.upgraded?.(headers);
-      if (client) end.join(client, () => this.end([]));
-    });
   }
 }
 

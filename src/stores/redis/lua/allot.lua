@@ -22,16 +22,20 @@ local function enrol()
   local members, former = {}, nil
   for _, member in ipairs(ledger.members) do
     if now < lapsesAt(member) + SHARE_KEPT_FOR then
-      if member.report and now >= member.lapsesAt + member.drainsIn and member.held ~= member.share then
-        member.held, changed[member] = member.share, true
-      end
       if member.owner == call.owner then former = member else table.insert(members, member) end
     end
   end
-  local slotsOnWay = former and now < former.lapsesAt and math.max(0, former.received - call.received) or 0
+  for _, member in ipairs(members) do
+    if member.report and now >= member.lapsesAt + member.drainsIn then
+      local kept = math.min(member.share, math.floor(ledger.slots / (#members + 1)))
+      if member.held ~= kept then member.held, changed[member] = kept, true end
+    end
+  end
+  -- The script of release 0.1 sets a slot aside, in `turns`, for each of a member's `wants`.
+  local slotsOnWay = former and now < former.lapsesAt and math.max(0, former.received - call.received) + #former.turns or 0
   local turnsOnWay = math.max(0, (former and former.dealt or 0) - call.dealt)
-  -- Release 0.1 reads these four of every member.
-  local me = { wants = 0, turns = {}, lane = 0, pass = 0 }
+  local pass = math.max(former and former.pass or 0, ledger.level)
+  local me = { wants = math.max(0, call.lacks - slotsOnWay), turns = {}, lane = 1, pass = pass, clients = 1, cost = 1 }
   for _, field in ipairs({ 'owner', 'report', 'flow', 'lead', 'share', 'drainsIn', 'piece', 'isListening' }) do
     me[field] = call[field]
   end
