@@ -1,4 +1,5 @@
 import type { Address } from '../config/schema/server.js';
+import type { Inherited, SocketHandle } from '../downstream/bind.js';
 import { PlainServer, type PlainReply, type PlainRequest } from '../downstream/http1/plain-server.js';
 import type { Supervisor } from '../runtime/supervisor.js';
 import type { Metrics } from '../telemetry/metrics.js';
@@ -34,8 +35,16 @@ export class AdminServer {
     this.server = new PlainServer((request) => this.serve(request).catch(replyToError), maxConnections);
   }
 
-  listen(address: Address): Promise<string> {
-    return this.server.listen(address);
+  get handle(): SocketHandle {
+    return this.server.handle;
+  }
+
+  listen(address: Address, inherited: Inherited | undefined): Promise<string> {
+    return this.server.listen(address, inherited);
+  }
+
+  close(): Promise<void> {
+    return this.server.close();
   }
 
   private async serve(request: PlainRequest): Promise<PlainReply> {

@@ -24,7 +24,10 @@ export async function demo({ traffic }: { traffic?: boolean }): Promise<void> {
   const stateDir = mkdtempSync(join(tmpdir(), 'weir-demo-'));
   process.on('exit', () => rmSync(stateDir, { recursive: true, force: true }));
   const env = { ...process.env, SERVICE_URL: service };
-  const { urls, admin } = await serve({ ...sample, read }, { env, stateDir });
+  const { urls, admin } = await serve(
+    { ...sample, read },
+    { env, stateDir, obstacleToUpgrade: 'this is the demo, whose service would end with it' },
+  );
   if (traffic) {
     playTraffic(urls[0]!);
     return console.log(

@@ -23,6 +23,7 @@ program
   .argument('[file|url]', 'the config', DEFAULT_FILE)
   .option('--poll <duration>', 'how often to ask a URL for a new config (default: 10s)')
   .option('--state-dir <folder>', "for saved counts and the last good copy of a URL's config (default: .weir)")
+  .option('--pid-file <file>', "where to write the process's id, which an upgrade changes")
   .action(async (where: string, options: RunOptions) => (await import('./run.js')).run(where, options));
 
 program

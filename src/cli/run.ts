@@ -1,25 +1,40 @@
 import { randomBytes } from 'node:crypto';
+import { writeFile } from 'node:fs/promises';
 import { AdminServer } from '../admin/server.js';
-import { InputError, messageOf } from '../util/errors.js';
+import { Failure, InputError, messageOf } from '../util/errors.js';
 import { systemClock } from '../util/time/clock.js';
 import { plural } from '../util/text.js';
 import { parseDuration, SECOND } from '../util/units.js';
 import type { ParseOptions } from '../config/load/load.js';
+import type { Config } from '../config/model.js';
 import { fileSource, type ConfigSource } from '../config/sources/source.js';
 import { boundsFor } from '../runtime/resources.js';
+import type { Runner } from '../runtime/runner.js';
 import { Supervisor } from '../runtime/supervisor.js';
+import { notifyReady } from '../runtime/systemd.js';
+import { Predecessor } from '../runtime/upgrade/predecessor.js';
 import { UrlSource } from '../config/sources/url-source.js';
+import type { StateBackend } from '../stores/backend.js';
+import { LocalBackend } from '../stores/local-backend.js';
 import { openBackend } from '../stores/open.js';
-import { LogSink } from '../telemetry/log-sink.js';
 import { createEventLog, type EventLog } from '../telemetry/event-log.js';
+import { Lifecycle } from './lifecycle.js';
+
+const AS_INIT = 'it is process 1, whose end would stop its container; replace the container instead';
 
 export interface RunOptions {
   poll?: string;
   stateDir?: string;
+  pidFile?: string;
 }
 
-export async function run(where: string, { poll, stateDir }: RunOptions): Promise<void> {
-  await serve(sourceOf(where, poll, stateDir), { stateDir });
+export interface ServeOptions extends ParseOptions {
+  pidFile?: string;
+  obstacleToUpgrade?: string;
+}
+
+export async function run(where: string, { poll, stateDir, pidFile }: RunOptions): Promise<void> {
+  await serve(sourceOf(where, poll, stateDir), { stateDir, pidFile });
 }
 
 function sourceOf(where: string, poll: string | undefined, stateDir = '.weir'): ConfigSource {
@@ -34,62 +49,69 @@ function sourceOf(where: string, poll: string | undefined, stateDir = '.weir'): 
 }
 
 /** Runs a gateway until a signal ends the process. Resolves once it listens. */
-export async function serve(source: ConfigSource, options: ParseOptions): Promise<{ urls: string[]; admin?: string }> {
+export async function serve(source: ConfigSource, options: ServeOptions): Promise<{ urls: string[]; admin?: string }> {
   const log = createEventLog();
+  const predecessor = await Predecessor.find();
   const supervisor = new Supervisor(source, options, log);
-  const name = `weir-${randomBytes(6).toString('hex')}`;
+  if (predecessor?.legacy) supervisor.registry.inherit(predecessor.legacy);
+  let local!: LocalBackend;
   const urls = await supervisor.start(async (config) => {
-    if (config.workers > 1) return new (await import('../runtime/workers/pool.js')).WorkerPool(config, log, name);
-    const { Gateway } = await import('../runtime/gateway.js');
-    const backend = await openBackend(config, systemClock, log);
-    try {
-      return new Gateway(config, backend, log, { name });
-    } catch (error) {
-      await backend.close();
-      throw error;
-    }
+    local = new LocalBackend(systemClock, log);
+    return {
+      runner: await createRunner(config, local, predecessor, log),
+      sockets: predecessor?.socketsFor(config) ?? [],
+    };
   });
   const { config, version } = supervisor.running;
   const { connections, shortage, adminConnections } = boundsFor(config);
   if (shortage) {
     log.warn({ connections }, `Weir takes ${plural(connections, 'connection')} in a process, as ${shortage}`);
   }
-  const admin = await (
-    config.admin ? new AdminServer(supervisor, adminConnections).listen(config.admin.address) : undefined
-  )
+  const { pidFile, obstacleToUpgrade = process.pid === 1 ? AS_INIT : undefined } = options;
+  const adminServer = config.admin ? new AdminServer(supervisor, adminConnections) : undefined;
+  let admin: string | undefined;
+  try {
+    if (config.admin) admin = await adminServer?.listen(config.admin.address, predecessor?.socketsFor(config).at(-1));
+    if (pidFile) await writePidFile(pidFile);
+  } catch (error) {
     // Counters that were restored must be saved again.
-    ?.catch((error: Error) => supervisor.runner.drain(0).then(() => Promise.reject(error)));
-  obeySignals(supervisor, log);
+    await supervisor.runner.drain(0);
+    throw error;
+  }
+  new Lifecycle({ supervisor, local, admin: adminServer, predecessor, log, pidFile, obstacleToUpgrade }).obeySignals();
+  await notifyReady(log);
+  predecessor?.relieve();
+  void predecessor?.ended.then(() => (supervisor.runner.reshare(), local.predecessorEnded(supervisor.running.config)));
   const where = `${urls.join(', ')}${admin ? `; admin on ${admin}` : ''}`;
   const sharing = config.redis ? 'Limits are shared through Redis' : 'With no redis set, limits are per instance';
-  log.info({ urls, admin, version }, `Weir is listening on ${where}. ${sharing}.`);
+  log.info({ urls, admin, version, pid: process.pid }, `Weir is listening on ${where}. ${sharing}.`);
   return { urls, admin };
 }
 
-/** `process.exit` waits for a write that is blocked, as one to a paused terminal is. A signal does not. */
-function exit(status: number): void {
-  if (!LogSink.isAnyBlocked) process.exit(status);
-  process.removeAllListeners('SIGTERM').kill(process.pid, 'SIGTERM');
+async function createRunner(
+  config: Config,
+  local: LocalBackend,
+  predecessor: Predecessor | undefined,
+  log: EventLog,
+): Promise<Runner> {
+  const name = `weir-${randomBytes(6).toString('hex')}`;
+  let backend: StateBackend = local;
+  await local.prepare(config);
+  try {
+    await predecessor?.transferTo(local);
+    if (config.workers > 1)
+      return new (await import('../runtime/workers/pool.js')).WorkerPool(config, local, log, name);
+    const { Gateway } = await import('../runtime/gateway.js');
+    backend = await openBackend(config, systemClock, log, local);
+    return new Gateway(config, backend, log, { name });
+  } catch (error) {
+    await backend.close();
+    throw error;
+  }
 }
 
-function obeySignals(supervisor: Supervisor, log: EventLog): void {
-  let stoppingSince: number | undefined;
-  const stop = async (signal: string): Promise<void> => {
-    // npm passes on a Ctrl-C that the terminal has also delivered, and that is not a second signal.
-    if (stoppingSince !== undefined) return performance.now() - stoppingSince > 500 ? exit(1) : undefined;
-    stoppingSince = performance.now();
-    log.info({ signal }, 'Draining; a second signal stops at once');
-    let status = 0;
-    try {
-      const cut = await supervisor.stop();
-      log.info({ cut }, cut > 0 ? `Stopped, cutting ${plural(cut, 'request')} at shutdown.timeout` : 'Stopped');
-    } catch (error) {
-      log.error({}, `Stopped with an error. ${messageOf(error)}`);
-      status = 1;
-    }
-    await log.sink.close();
-    exit(status);
-  };
-  for (const signal of ['SIGTERM', 'SIGINT']) process.on(signal, () => void stop(signal));
-  process.on('SIGHUP', () => void supervisor.reload('SIGHUP'));
+async function writePidFile(file: string): Promise<void> {
+  await writeFile(file, `${process.pid}\n`).catch((error) => {
+    throw new Failure(`--pid-file cannot be written: ${messageOf(error)}`);
+  });
 }

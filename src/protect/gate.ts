@@ -94,12 +94,14 @@ export class Gate implements CapacityUser {
     this.settings = settings;
     this.admission.length = settings.queue;
     slots.inUse += takenSlots;
-    if (coordinator !== this.coordinator) {
+    const paidAt = coordinator === this.coordinator ? undefined : this.capacity.paidAt;
+    if (paidAt !== undefined) {
       this.capacity.close();
       this.capacity = coordinator ? new SharedCapacity(slots, upstream, coordinator, this, clock) : new Capacity(slots);
       this.coordinator = coordinator;
     }
     this.capacity.configure(settings, clock.now());
+    if (paidAt !== undefined) this.capacity.holdUntil(paidAt);
     this.sendPacer.configure(settings, clock.now());
     this.assessor.configure(settings, this.leavesRoom);
     this.reconsider();

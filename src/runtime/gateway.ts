@@ -1,6 +1,7 @@
 import type { Config } from '../config/model.js';
+import { openSocketOf, type Inherited, type OpenSocket, type SocketHandle } from '../downstream/bind.js';
 import { Buffers, type Memory } from '../downstream/buffers.js';
-import { Connections } from '../downstream/connections.js';
+import { Connections, type DrainTerms } from '../downstream/connections.js';
 import type { Downstream } from '../downstream/downstream.js';
 import { Incoming } from '../downstream/http1/incoming.js';
 import { Listener } from '../downstream/http1/listener.js';
@@ -30,6 +31,8 @@ import type { Runner } from './runner.js';
 
 /** Until its name has been looked up, no sticky request can find its target. So a start waits this long for that. */
 const FIRST_LOOKUPS = SECOND;
+/** How long an idle connection is kept for a request that may be on its way. After an upgrade there is no hurry. */
+const SILENCE = { shutdown: 100, upgrade: 5 * SECOND };
 
 export interface GatewayOptions {
   /** What the gateway calls itself in Via. */
@@ -47,13 +50,13 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
   readonly bound: BoundConnections;
   readonly memory: Memory;
   readonly isServing = true;
-  isClosing = false;
   private readonly traffic = new TrafficCounter(this.clock);
   private readonly connections: Connections;
   private readonly connectionProblems = new Map<string, number>();
   private readonly listeners: Listener[];
   private accessLog: AccessLog | undefined;
   private droppedByFormerLogs = 0;
+  private closing: { terms: DrainTerms; cut: Promise<number> } | undefined;
 
   constructor(
     config: Config,
@@ -92,9 +95,28 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     return this.engine.compiled.config;
   }
 
-  async listen(): Promise<string[]> {
+  get isClosing(): boolean {
+    return this.closing !== undefined;
+  }
+
+  get handles(): SocketHandle[] {
+    return this.listeners.map(({ handle }) => handle);
+  }
+
+  async listen(inherited: readonly (Inherited | undefined)[]): Promise<string[]> {
     await this.pools.names.settle(FIRST_LOOKUPS);
-    return Promise.all(this.listeners.map((listener) => listener.listen(undefined)));
+    return Promise.all(this.listeners.map((listener, index) => listener.listen(inherited[index])));
+  }
+
+  lendSockets<Result>(use: (sockets: OpenSocket[]) => Result): Promise<Result> {
+    return Promise.resolve(use(this.handles.map(openSocketOf)));
+  }
+
+  reshare(): void {
+    // Its pools must stay closed.
+    if (this.closing) return;
+    this.engine.services.configure(this.config.upstreams, this.config.routes);
+    this.pools.configure(this.config, this.engine.services);
   }
 
   async configure(config: Config): Promise<void> {
@@ -167,12 +189,25 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     });
   }
 
-  async drain(timeout: number): Promise<number> {
+  drain(timeout: number): Promise<number> {
     const endsAt = this.clock.now() + timeout;
-    this.isClosing = true;
-    for (const listener of this.listeners) listener.close();
+    const cut = this.close({ endsAt, silence: SILENCE.shutdown, awaitsStreams: false });
     this.engine.closeAt(endsAt - Math.min(timeout / 5, 5 * SECOND));
-    const cut = await this.connections.drain({ endsAt, silence: 100, awaitsStreams: false });
+    return cut;
+  }
+
+  retire(timeout: number): Promise<number> {
+    return this.close({ endsAt: this.clock.now() + timeout, silence: SILENCE.upgrade, awaitsStreams: true });
+  }
+
+  private close(terms: DrainTerms): Promise<number> {
+    if (this.closing) Object.assign(this.closing.terms, terms);
+    return (this.closing ??= { terms, cut: this.closeOn(terms) }).cut;
+  }
+
+  private async closeOn(terms: DrainTerms): Promise<number> {
+    for (const listener of this.listeners) listener.close();
+    const cut = await this.connections.drain(terms);
     this.pools.close();
     await this.backend.close().finally(() => this.accessLog?.sink.close());
     return cut;

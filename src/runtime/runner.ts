@@ -1,4 +1,5 @@
 import type { Config } from '../config/model.js';
+import type { Inherited, OpenSocket } from '../downstream/bind.js';
 import type { Balance, Inquiry } from '../engine/balances.js';
 import type { Snapshot } from '../telemetry/snapshot.js';
 
@@ -6,8 +7,15 @@ import type { Snapshot } from '../telemetry/snapshot.js';
 export interface Runner {
   /** Whether some process is taking requests. */
   readonly isServing: boolean;
-  /** Resolves to the URLs that it listens on. */
-  listen(): Promise<string[]>;
+  /**
+   * Resolves to the URLs that it listens on.
+   * @param inherited for each listener, a socket to use in place of a new one
+   */
+  listen(inherited: readonly (Inherited | undefined)[]): Promise<string[]>;
+  /** Calls `use` with its listeners' sockets, whose descriptors are valid only during that call. */
+  lendSockets<Result>(use: (sockets: OpenSocket[]) => Result): Promise<Result>;
+  /** Whom it shares its upstreams with has changed. */
+  reshare(): void;
   /** If this rejects, the old config is still in force, whole. */
   configure(config: Config): Promise<void>;
   reopenLogs(): void;
@@ -20,4 +28,6 @@ export interface Runner {
    * @throws Failure if counts are left unsaved
    */
   drain(timeout: number): Promise<number>;
+  /** Like `drain` once a successor serves: it refuses nobody, and waits for streams too. `drain` may follow. */
+  retire(timeout: number): Promise<number>;
 }

@@ -8,6 +8,7 @@ import { needingRestart, withFixedSettings } from '../config/fixed.js';
 import { parseConfig, type LoadedConfig, type ParseOptions } from '../config/load/load.js';
 import type { ConfigText } from '../config/load/text.js';
 import type { Config } from '../config/model.js';
+import type { OpenSocket } from '../downstream/bind.js';
 import { warningsIn } from '../engine/warnings.js';
 import { Registry } from '../stores/registry/registry.js';
 import type { ConfigState, Snapshot } from '../telemetry/snapshot.js';
@@ -22,6 +23,7 @@ export class Supervisor {
   /** What is in force. */
   running!: LoadedConfig;
   runner!: Runner;
+  readonly registry: Registry;
   private readonly state: ConfigState = {
     source: '',
     version: '',
@@ -31,8 +33,8 @@ export class Supervisor {
     needsRestart: [],
   };
   private readonly watcher = new FileWatcher(systemClock);
-  private readonly registry: Registry;
   private isRunning = false;
+  private isRetired = false;
   private poller: Timer | undefined;
   private lastRead: string | undefined;
   private latestReload = Promise.resolve();
@@ -48,18 +50,21 @@ export class Supervisor {
 
   /** Whether a new request would be served. */
   get isReady(): boolean {
-    return this.isRunning && this.runner.isServing;
+    return (this.isRunning || this.isRetired) && this.runner.isServing;
   }
 
   /** Resolves to the URLs that it listens on. */
-  async start(createRunner: (config: Config) => Promise<Runner>): Promise<string[]> {
+  async start(
+    createRunner: (config: Config) => Promise<{ runner: Runner; sockets: (OpenSocket | undefined)[] }>,
+  ): Promise<string[]> {
     this.watcher.remember(this.source.files);
     const startFrom = async (input: ConfigText): Promise<string[]> => {
       const loaded = parseConfig(input, this.options);
       const confirm = await this.registry.identify(loaded.config);
-      this.runner = await createRunner(loaded.config);
-      const urls = await this.runner
-        .listen()
+      const { runner, sockets } = await createRunner(loaded.config);
+      this.runner = runner;
+      const urls = await runner
+        .listen(sockets)
         .catch((error: Error) => this.runner.drain(0).then(() => Promise.reject(error)));
       await confirm();
       this.adopt(loaded);
@@ -92,12 +97,23 @@ export class Supervisor {
   /** Resolves to the number of requests that had to be cut. */
   async stop(): Promise<number> {
     const { delay, timeout } = this.running.config.shutdown;
+    this.stopFollowing();
+    await sleep(this.isRetired ? 0 : delay);
+    return this.runner.drain(timeout);
+  }
+
+  /** Like `stop`, once a successor serves. Health checks that still reach this process are told that all is well. */
+  retire(): Promise<number> {
+    this.stopFollowing();
+    this.isRetired = true;
+    return this.runner.retire(this.running.config.shutdown.upgrade_timeout);
+  }
+
+  private stopFollowing(): void {
     this.isRunning = false;
     this.registry.close();
     this.watcher.stop();
     this.poller?.cancel();
-    await sleep(delay);
-    return this.runner.drain(timeout);
   }
 
   private async lastGoodInsteadOf(error: unknown): Promise<ConfigText> {

@@ -11,12 +11,21 @@ import { CounterFile } from './disk/counter-file.js';
 import { DebtFile } from './disk/debt-file.js';
 import { QuotaFile } from './disk/quota-file.js';
 import { MemoryStore } from './memory/store.js';
+import { Ledgers, OwnCoordinator } from './primary/ledgers.js';
 import { LocalStandby } from './standby.js';
 
 /** Counters in this process, and the files in `state_dir` that carry them from one run to the next. */
 export class LocalBackend implements InstanceBackend {
   readonly store: MemoryStore;
   readonly standby: LocalStandby;
+  readonly ledgers: Ledgers;
+  /** The predecessor and the successor that it shares its upstreams with, during upgrades. */
+  sharers = 0;
+  private coordinator: OwnCoordinator | undefined;
+  /** Whether a successor has the files in `state_dir`. */
+  private isReleased = false;
+  /** Of the quota file whose counts have become debts. */
+  private origin: string | undefined;
   private readonly debts: Debts;
   /** The ids of limits whose saved counts have become debts in this run. */
   private readonly handedOver = new Set<string>();
@@ -29,12 +38,13 @@ export class LocalBackend implements InstanceBackend {
     private readonly log: Log,
   ) {
     this.store = new MemoryStore(clock);
+    this.ledgers = new Ledgers(clock);
     this.debts = new Debts(clock, log);
     this.standby = new LocalStandby(this.store, this.debts, clock);
   }
 
-  coordinatorFor(): undefined {
-    return undefined;
+  coordinatorFor(): OwnCoordinator | undefined {
+    return this.sharers > 0 ? (this.coordinator ??= new OwnCoordinator(this.ledgers)) : undefined;
   }
 
   async prepare(config: Config): Promise<void> {
@@ -45,10 +55,10 @@ export class LocalBackend implements InstanceBackend {
       await this.debtFile.open((debt) => this.standby.inherit(debt));
     }
     const quotas = limits.filter(({ algorithm }) => algorithm === 'quota');
-    const shared = quotas.filter(({ scope }) => redis && scope === 'fleet');
+    const shared = quotasInRedis(config);
     const own = quotas.filter((limit) => !shared.includes(limit));
     if (own.length > 0) this.quotaFile ??= await this.openQuotas(state_dir, own);
-    if (this.quotaFile) this.handOver(this.quotaFile, shared);
+    if (this.quotaFile) this.handOver(this.quotaFile.origin, shared);
     else if (shared.length > 0 && QuotaFile.existsIn(state_dir)) await this.migrateQuotas(state_dir, shared);
     for (const { id } of own) this.handedOver.delete(id);
 
@@ -63,12 +73,33 @@ export class LocalBackend implements InstanceBackend {
     return { tables: this.store.usage(), quotasAreSaved: this.quotaFile && !this.quotaFile.autosave.failure };
   }
 
+  /** Leaves the files to a successor, which is sent the counters directly. */
+  async releaseFiles(): Promise<void> {
+    this.isReleased = true;
+    await this.quotaFile?.close();
+  }
+
+  /** @throws Failure */
+  async reclaimFiles(): Promise<void> {
+    this.isReleased = false;
+    await this.quotaFile?.reopen();
+  }
+
+  /** Takes on what the predecessor's last requests have left owing to Redis. */
+  async predecessorEnded(config: Config): Promise<void> {
+    this.handedOver.clear();
+    if (this.origin) this.handOver(this.origin, quotasInRedis(config));
+    await this.debtFile
+      ?.open((debt) => this.standby.inherit(debt))
+      .catch((error) => this.log.error({}, messageOf(error)));
+  }
+
   async close(): Promise<void> {
     this.store.close();
     const [quotas, debts, counters] = await Promise.allSettled([
-      this.quotaFile?.close(),
+      this.isReleased || this.quotaFile?.close(),
       this.debtFile?.autosave.close(),
-      this.counterFile?.save(),
+      this.isReleased || this.counterFile?.save(),
     ]);
     if (counters.status === 'rejected') {
       this.log.warn({}, `Buckets and windows cannot be saved, and will start afresh: ${messageOf(counters.reason)}`);
@@ -97,7 +128,7 @@ export class LocalBackend implements InstanceBackend {
       await file.open();
       // Debt ids are made from the file's `origin`, so that must be on disk before Redis sees them.
       await file.startSaving();
-      this.handOver(file, shared);
+      this.handOver(file.origin, shared);
       await file.close();
     } catch (error) {
       this.log.warn({}, `Saved quotas cannot be added to Redis, where they start afresh: ${messageOf(error)}`);
@@ -108,7 +139,8 @@ export class LocalBackend implements InstanceBackend {
    * Turns saved counts of quotas that are now in Redis into debts. The counts stay in the file, in case Redis is taken
    * away again. Each start makes the same debts, so Redis adds them only once.
    */
-  private handOver({ origin }: QuotaFile, shared: Limit[]): void {
+  private handOver(origin: string, shared: Limit[]): void {
+    this.origin = origin;
     const tables = new Map(this.store.tablesOf('quota'));
     const wall = this.clock.wall();
     for (const { rule, ...settings } of shared.filter(({ id }) => !this.handedOver.has(id))) {
@@ -126,4 +158,8 @@ export class LocalBackend implements InstanceBackend {
       this.log.info({ limit: limit.name }, `The saved counts of ${limit.name} go to Redis, unless it has them already`);
     }
   }
+}
+
+function quotasInRedis({ limits, redis }: Config): Limit[] {
+  return limits.filter(({ algorithm, scope }) => algorithm === 'quota' && redis && scope === 'fleet');
 }

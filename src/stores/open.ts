@@ -6,7 +6,7 @@ import { LocalBackend } from './local-backend.js';
 
 /**
  * Opens the backend that a config asks for. ioredis is loaded only if the config names a Redis.
- * @param own this instance's own counters, if they are not in this process
+ * @param own this instance's own counters, if they exist already or are in another process
  * @throws Failure
  */
 export async function openBackend(

@@ -80,7 +80,8 @@ export class Channel<Far extends Methods<Far>> {
   private settle(id: number, error: string | undefined, result: unknown): void {
     const waiter = this.pending.get(id);
     this.pending.delete(id);
-    if (error === undefined) waiter?.resolve(result as never);
+    // JSON turns undefined into null.
+    if (typeof error !== 'string') waiter?.resolve(result as never);
     else waiter?.reject(new Failure(error));
   }
 

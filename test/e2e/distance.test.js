@@ -246,7 +246,7 @@ t.test(
     t.match(ledger, { level: 0, slots: 4, ledUntil: Number, leader: String });
     t.match(members, [
       { owner: 'old', held: 2 },
-      { held: 1, wants: 0, turns: {}, lane: 0, pass: 0, seenAt: Number },
+      { held: 1, wants: 1, turns: {}, lane: 1, pass: 0, clients: 1, cost: 1, seenAt: Number },
     ]);
     upstream.release();
   },

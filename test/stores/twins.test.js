@@ -111,6 +111,8 @@ t.test('capacity is allotted alike', needsRedis, async (t) => {
     targets: fc.array(fc.tuple(owner, fc.nat(4)), { maxLength: 3 }),
     asks: fc.oneof(fc.nat(5), fc.nat(300)),
     flow: fc.constantFrom(0, 0, 0, 0.1, 0.7),
+    lacks: fc.nat(1),
+    spentFor: fc.constantFrom(0, 0, 0, 70),
     piece: fc.constantFrom(1, 1, 7),
     lead: fc.double({ min: 0, max: 30, noNaN: true }),
     isListening: fc.constantFrom(true, true, false),

@@ -10,6 +10,7 @@ import { LocalBackend } from '#weir/stores/local-backend';
 import { LeasingStore } from '#weir/stores/leases';
 import { MemoryStore } from '#weir/stores/memory/store';
 import { PrimaryBackend } from '#weir/stores/primary/backend';
+import { Ledgers } from '#weir/stores/primary/ledgers';
 import { PrimaryStore, WorkerSession } from '#weir/stores/primary/worker-session';
 import { createClient } from '#weir/stores/redis/client';
 import { RedisCoordinator } from '#weir/stores/redis/coordinator';
@@ -35,7 +36,7 @@ export function inMemory(clock = epochClock()) {
 
 export function inPrimary(clock = epochClock(), processes = 2) {
   const { store, standby } = new LocalBackend(clock, silentLog);
-  const primary = new PrimaryStore(store, standby, clock);
+  const primary = new PrimaryStore(store, standby, new Ledgers(clock));
   let count = 0;
   const instance = () => {
     const copying = (receiver) => (messages) => receiver().receive(deserialize(serialize(messages)));

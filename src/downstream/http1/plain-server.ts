@@ -64,8 +64,11 @@ export class PlainServer {
     return bind(this.server, address, 'http', inherited);
   }
 
-  /** Stops accepting. Requests in progress are answered. */
-  close(): void {
-    NetServer.prototype.close.call(this.server);
+  /** Stops accepting. Resolves once its connections have closed, or have had time for their requests. */
+  close(): Promise<void> {
+    return new Promise((resolve) => {
+      NetServer.prototype.close.call(this.server, () => resolve());
+      setTimeout(resolve, 2 * SECOND).unref();
+    });
   }
 }

@@ -14,6 +14,16 @@ export class Capacity {
     this.pacer.configure(settings, now);
   }
 
+  /** When the pace will have caught up with all that has been sent. */
+  get paidAt(): number {
+    return this.pacer.paidAt;
+  }
+
+  /** Takes over the `paidAt` of the capacity that it replaces. */
+  holdUntil(time: number): void {
+    this.pacer.holdUntil(time);
+  }
+
   /** How many processes share it. */
   get processes(): number {
     return 1;

@@ -31,7 +31,7 @@ export class Pacer {
   interval = 0;
   burst = 1;
   /** When the pace will have caught up with everything sent so far: GCRA's theoretical arrival time. */
-  private paidAt = -Infinity;
+  paidAt = -Infinity;
 
   configure({ rate, burst = 1 }: Pick<Protection, 'rate' | 'burst'>, now: number): void {
     this.adopt({ interval: intervalOf(rate), burst }, now);

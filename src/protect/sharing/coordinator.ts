@@ -41,6 +41,8 @@ export interface Call {
   horizon: number;
   /** Turns take this many times as long, which leaves their share of the pace to silent members. */
   stretch: number;
+  /** For how long the turns are paid that it spent before it began to share. */
+  spentFor: number;
   /** Turns that it will not use. They are taken back if none has been dealt after them. */
   unused: Span | undefined;
 

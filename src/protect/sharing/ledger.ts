@@ -88,6 +88,7 @@ function settleFigures(ledger: Ledger, call: Call, now: number): void {
     ledger.leader = call.owner;
   if (call.unused?.[1] === ledger.paidAt) ledger.paidAt = call.unused[0];
   ledger.paidAt = repaced(ledger.paidAt, ledger, call, now);
+  if (call.spentFor > 0) ledger.paidAt = Math.max(ledger.paidAt, now + call.spentFor);
   [ledger.interval, ledger.burst] = [call.interval, call.burst];
   ledger.pauses = ledger.pauses.filter(
     ([target, until]) => until > now && !call.pauses.some(([own]) => own === target),

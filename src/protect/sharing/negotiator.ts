@@ -45,6 +45,8 @@ export class Negotiator {
   readonly roomLease: RoomLease;
   /** Since when its queue has not been empty. */
   waitingSince = Infinity;
+  /** Until when the turns are paid that were spent before this. */
+  spentUntil = -Infinity;
   private readonly slotNeeds: SlotNeeds;
   private readonly turnNeeds: TurnNeeds;
   private readonly gossip: Gossip;
@@ -209,6 +211,7 @@ export class Negotiator {
             : 0,
         targets: isBounded && me ? slotLease.targets(me) : [],
         ...this.turnNeeds.figures(waiting, report, now),
+        spentFor: Math.max(0, this.spentUntil - now),
         pauses: this.unsharedPauses.splice(0).map(([name, until]) => [name, until - now]),
         report: JSON.stringify(report),
         news: this.gossip.tell(this.waitingSince < Infinity, now),

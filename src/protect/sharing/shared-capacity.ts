@@ -32,6 +32,15 @@ export class SharedCapacity extends Capacity {
     this.paceAlone(now);
   }
 
+  override get paidAt(): number {
+    const { turnLease, membership, spentUntil } = this.negotiator;
+    return Math.max(super.paidAt, spentUntil, turnLease.paidAt > 0 ? membership.remote.toLocal(turnLease.paidAt) : 0);
+  }
+
+  override holdUntil(time: number): void {
+    this.negotiator.spentUntil = time;
+  }
+
   override get processes(): number {
     return this.negotiator.membership.processes;
   }

@@ -4,7 +4,8 @@ import { Failure, messageOf } from '../../util/errors.js';
 import { SECOND } from '../../util/units.js';
 import type { Config } from '../../config/model.js';
 import type { Balance, Inquiry } from '../../engine/balances.js';
-import { LocalBackend } from '../../stores/local-backend.js';
+import { openSocketOf, type Inherited, type OpenSocket } from '../../downstream/bind.js';
+import type { LocalBackend } from '../../stores/local-backend.js';
 import { PrimaryStore } from '../../stores/primary/worker-session.js';
 import type { EventLog } from '../../telemetry/event-log.js';
 import { LogSink } from '../../telemetry/log-sink.js';
@@ -26,23 +27,24 @@ const DEADLINES = {
 
 /** Runs a gateway in each of several processes. They share limits and protection through this one, the primary. */
 export class WorkerPool implements Runner {
-  private readonly backend: LocalBackend;
   private readonly primary: PrimaryStore;
   /** Those that have been given a config. */
   private readonly workers = new Set<WorkerProcess>();
   private readonly stdout = isPipe(1) ? new LogSink(process.stdout) : undefined;
   private departed: Snapshot[] = [];
+  private inherited: readonly (Inherited | undefined)[] = [];
+  private closed: Promise<void> | undefined;
   private restarts = 0;
   private state: 'starting' | 'running' | 'draining' = 'starting';
 
   /** @param name what the gateway calls itself in Via */
   constructor(
     private config: Config,
+    private readonly backend: LocalBackend,
     private readonly log: EventLog,
     private readonly name: string,
   ) {
-    this.backend = new LocalBackend(systemClock, log);
-    this.primary = new PrimaryStore(this.backend.store, this.backend.standby, systemClock);
+    this.primary = new PrimaryStore(backend.store, backend.standby, backend.ledgers);
     setUpCluster();
   }
 
@@ -54,8 +56,8 @@ export class WorkerPool implements Runner {
     return [...this.workers].filter(({ isResponsive }) => isResponsive);
   }
 
-  async listen(): Promise<string[]> {
-    await this.backend.prepare(this.config);
+  async listen(inherited: readonly (Inherited | undefined)[]): Promise<string[]> {
+    this.inherited = inherited;
     const starts = Array.from({ length: this.config.workers }, () => this.startWorker());
     // If one fails, the others must not be left half started.
     await Promise.allSettled(starts);
@@ -64,6 +66,19 @@ export class WorkerPool implements Runner {
     for (let missing = this.config.workers - this.workers.size; missing > 0; missing--) this.replaceWorker();
     return urls!;
   }
+
+  async lendSockets<Result>(use: (sockets: OpenSocket[]) => Result): Promise<Result> {
+    const handles = await this.responsive[0]?.copySockets();
+    if (!handles) throw new Failure('no worker is running');
+    try {
+      return use(handles.map(openSocketOf));
+    } finally {
+      for (const handle of handles) handle.close();
+    }
+  }
+
+  /** Workers always share through the ledgers. */
+  reshare(): void {}
 
   async configure(config: Config): Promise<void> {
     await this.backend.prepare(config);
@@ -104,12 +119,20 @@ export class WorkerPool implements Runner {
     return Promise.any(answers).catch(() => answers[0]!);
   }
 
-  async drain(timeout: number): Promise<number> {
+  drain(timeout: number): Promise<number> {
+    return this.close('drain', timeout);
+  }
+
+  retire(timeout: number): Promise<number> {
+    return this.close('retire', timeout);
+  }
+
+  private async close(manner: 'drain' | 'retire', timeout: number): Promise<number> {
     this.state = 'draining';
-    const cuts = await this.askAll(({ channel }) => channel.askWithin(timeout + DEADLINES.drain, 'drain', timeout));
+    const cuts = await this.askAll(({ channel }) => channel.askWithin(timeout + DEADLINES.drain, manner, timeout));
     // One that is writing to a paused terminal could not exit by itself.
     if (process.stdout.isTTY || process.stderr.isTTY) for (const worker of this.workers) worker.kill();
-    await this.backend.close().finally(() => this.stdout?.close());
+    await (this.closed ??= this.backend.close().finally(() => this.stdout?.close()));
     return cuts.reduce<number>((sum, cut) => sum + (typeof cut === 'number' ? cut : 0), 0);
   }
 
@@ -149,7 +172,15 @@ export class WorkerPool implements Runner {
       if (this.state === 'draining') throw new Failure('the gateway is shutting down');
       if (!hasEnded) this.workers.add(worker);
       const options = { name: this.name, isReplacement: this.state === 'running' };
-      const urls = await worker.channel.askWithin(DEADLINES.start, 'start', this.config, worker.owner, options);
+      const sockets = this.inherited.map((socket) => socket && { ...socket, mayBeClosed: options.isReplacement });
+      const urls = await worker.channel.askWithin(
+        DEADLINES.start,
+        'start',
+        this.config,
+        worker.owner,
+        options,
+        sockets,
+      );
       worker.isListening = true;
       this.log.info({ worker: id, pid }, `Worker ${id} is running`);
       return urls;

@@ -5,6 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { Channel } from '../../util/channel.js';
 import { every, systemClock } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
+import type { SocketHandle } from '../../downstream/bind.js';
 import { WorkerSession, type PrimaryStore } from '../../stores/primary/worker-session.js';
 import type { LogSink } from '../../telemetry/log-sink.js';
 import type { Snapshot } from '../../telemetry/snapshot.js';
@@ -43,19 +44,21 @@ export class WorkerProcess {
   snapshot: Snapshot | undefined;
   isListening = false;
   private readonly worker: Worker = cluster.fork();
+  private readonly handles: SocketHandle[] = [];
   private silentPings = 0;
 
   constructor(primary: PrimaryStore, stdout: LogSink | undefined, stderr: LogSink) {
     const { worker } = this;
-    this.owner = `worker-${worker.id}`;
+    this.owner = `worker-${worker.process.pid}`;
     const session = new WorkerSession(primary, this.owner, (...news) => this.channel.tell('publish', ...news));
     this.channel = new Channel<WorkerApi>((messages) => worker.send(messages, () => {}), session);
     relayLines(worker.process.stdout, stdout);
     relayLines(worker.process.stderr, stderr);
     worker.on('error', () => {});
-    worker.on('message', (messages: unknown[]) => {
+    worker.on('message', (messages: unknown[], handle: unknown) => {
       this.silentPings = 0;
-      this.channel.receive(messages);
+      if (handle) this.handles.push(handle as SocketHandle);
+      else this.channel.receive(messages);
     });
     const watchdog = every(systemClock, PING_EVERY, () => this.ping());
     this.ended = new Promise((resolve) => {
@@ -82,6 +85,12 @@ export class WorkerProcess {
 
   get isResponsive(): boolean {
     return this.isListening && this.silentPings <= UNRESPONSIVE_AFTER;
+  }
+
+  /** Copies of its listening sockets, which the caller must close. */
+  async copySockets(): Promise<SocketHandle[]> {
+    await this.channel.ask('sendSockets');
+    return this.handles.splice(0);
   }
 
   kill(): void {

@@ -28,7 +28,9 @@ export class Autosave {
     private readonly log: Log,
   ) {}
 
+  /** Also after `close`. */
   start(): void {
+    this.isClosed = false;
     this.saveIn(SAVE_EVERY);
   }
 
@@ -46,6 +48,7 @@ export class Autosave {
   }
 
   private saveIn(delay: number): void {
+    this.timer?.cancel();
     if (this.isClosed) return;
     this.timer = this.clock.idly(delay, () => {
       const startedAt = this.clock.now();

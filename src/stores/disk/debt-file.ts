@@ -63,16 +63,17 @@ export class DebtFile implements Saved {
     return this.debts.changes;
   }
 
-  /** @throws Failure if a file is damaged */
+  /** May be called again, for the files that have appeared since. @throws Failure if a file is damaged */
   async open(inherit: (debt: Debt) => void): Promise<void> {
-    this.inherited = await listStateFiles(this.directory, this.stem);
-    for (const path of this.inherited) {
+    const others = (await listStateFiles(this.directory, this.stem)).filter((path) => path !== this.file.path);
+    for (const path of others) {
       for (const { terms, debts } of (await new StateFile(path, FORMAT).read()) ?? []) {
         for (const [index, id, version, key, cost, used, spentAt, until, receiptTime] of debts) {
           inherit({ ...terms[index]!, id, version, key, cost, used, spentAt, until, receiptTime });
         }
       }
     }
+    this.inherited = others;
     this.autosave.start();
   }
 

@@ -79,6 +79,12 @@ export class QuotaFile implements Saved {
     this.autosave.start();
   }
 
+  /** Takes the folder again after `close`, and goes on from what is in the store. @throws Failure */
+  async reopen(): Promise<void> {
+    await this.orFail(() => this.claim());
+    await this.startSaving();
+  }
+
   write(): Promise<void> {
     return this.file.write(this.batches());
   }

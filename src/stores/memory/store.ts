@@ -33,10 +33,16 @@ export interface TableUsage {
   overflows: number;
 }
 
+export interface StoreObserver {
+  /** A charge has been paid, or is being refunded. */
+  moved(charge: Charge, isRefund: boolean): void;
+}
+
 /** Counters in this process. Every answer is immediate. */
 export class MemoryStore implements Store {
   /** Rises whenever a quota is spent or refunded. */
   quotaChanges = 0;
+  observer: StoreObserver | undefined;
   private readonly tables: Record<Rule['kind'], Map<string, Table>> = {
     bucket: new Map(),
     window: new Map(),
@@ -122,12 +128,21 @@ export class MemoryStore implements Store {
     if (draw.cost > 0) this.spend(table, draw, now);
   }
 
+  /** Pays a charge that another store has admitted, whether or not it fits here. */
+  force(charge: Charge): void {
+    const table = this.tableFor(charge.limit, charge.rule.kind);
+    const now = this.timeFor(charge.rule.kind);
+    table.assess(charge, now);
+    this.spend(table, charge, now);
+  }
+
   giveBack(charge: Charge): void {
     if (!charge.paid) return;
     charge.paid = false;
     const { kind } = charge.rule;
     if (kind === 'quota') this.quotaChanged(charge.limit.id);
     this.tables[kind].get(charge.limit.id)?.refund(charge, this.timeFor(kind));
+    this.observer?.moved(charge, true);
   }
 
   /** By the limit's id. Stand-ins are left out, since what they count belongs to Redis. */
@@ -152,6 +167,7 @@ export class MemoryStore implements Store {
   private spend(table: Table, charge: Charge, now: number): void {
     if (isQuota(charge)) this.quotaChanged(charge.limit.id);
     table.spend(charge, now);
+    this.observer?.moved(charge, false);
   }
 
   private quotaChanged(id: string): void {

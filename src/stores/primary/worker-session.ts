@@ -1,24 +1,21 @@
-import type { Clock } from '../../util/time/clock.js';
-import { leaving, type Bulletin, type Call } from '../../protect/sharing/coordinator.js';
-import { allot, freshLedger, type Ledger } from '../../protect/sharing/ledger.js';
+import type { MaybePromise } from '../../util/maybe-promise.js';
+import type { Bulletin, Call } from '../../protect/sharing/coordinator.js';
 import { LocalKeyArchive, type FetchedKeys } from '../../auth/jwks.js';
 import type { Charge } from '../../limits/charge.js';
 import type { Debt } from '../debts.js';
 import type { MemoryStore } from '../memory/store.js';
 import type { LocalStandby, Reset } from '../standby.js';
+import { LedgerSession, type Ledgers } from './ledgers.js';
 import { fromRow, toRow, type Row, type Terms } from './rows.js';
 
 /** What the primary process keeps for all its workers. */
 export class PrimaryStore {
   readonly keyArchive = new LocalKeyArchive();
-  readonly ledgers = new Map<string, Ledger>();
-  /** By the owner's name. */
-  readonly sessions = new Map<string, WorkerSession>();
 
   constructor(
     readonly store: MemoryStore,
     readonly standby: LocalStandby,
-    readonly clock: Clock,
+    readonly ledgers: Ledgers,
   ) {}
 }
 
@@ -26,17 +23,18 @@ export class PrimaryStore {
 export class WorkerSession {
   private readonly terms: Terms[] = [];
   private readonly inProgress = new Map<number, Charge>();
-  /** Its last call for each upstream that it shares. */
-  private readonly calls = new Map<string, Call>();
+  private readonly ledgers: LedgerSession;
   private numbered = 0;
 
   /** @param publish passes on the bulletin of another worker's call */
   constructor(
     private readonly primary: PrimaryStore,
-    private readonly owner: string,
-    private readonly publish: (upstream: string, bulletin: Bulletin) => void,
+    owner: string,
+    publish: (upstream: string, bulletin: Bulletin) => void,
   ) {
-    primary.sessions.set(owner, this);
+    this.ledgers = new LedgerSession(primary.ledgers, (upstream, bulletin) => {
+      if (bulletin.caller !== owner) publish(upstream, bulletin);
+    });
   }
 
   define(terms: Terms): void {
@@ -103,22 +101,13 @@ export class WorkerSession {
     this.primary.standby.reset(reset);
   }
 
-  allot(upstream: string, call: Call): Bulletin {
-    const { ledgers, sessions, clock } = this.primary;
-    const ledger = ledgers.get(upstream) ?? freshLedger();
-    const [answer, bulletin] = allot(ledger, call, clock.now());
-    ledgers.set(upstream, ledger);
-    if (call.manner === 'leaving') this.calls.delete(upstream);
-    else this.calls.set(upstream, call);
-    for (const session of sessions.values()) if (bulletin && session !== this) session.publish(upstream, bulletin);
-    return answer;
+  allot(upstream: string, call: Call): MaybePromise<Bulletin> {
+    return this.ledgers.allot(upstream, call);
   }
 
   close(): void {
-    const { store, sessions } = this.primary;
-    sessions.delete(this.owner);
-    for (const charge of this.inProgress.values()) store.giveBack(charge);
-    for (const [upstream, call] of this.calls) this.allot(upstream, leaving(call));
+    for (const charge of this.inProgress.values()) this.primary.store.giveBack(charge);
+    this.ledgers.close();
   }
 
   private read(row: Row): Charge {

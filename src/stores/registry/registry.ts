@@ -15,6 +15,12 @@ const SYNC_EVERY = 10 * SECOND;
 const RETRY_EVERY = SECOND;
 const MOST_NOTES = 20;
 
+/** What a registry leaves to that of a successor. Not all of it is ever saved. */
+export interface Legacy {
+  records: Records | undefined;
+  secret: string | undefined;
+}
+
 interface Tracked {
   config: Config;
   limits: Limit[];
@@ -42,6 +48,15 @@ export class Registry {
     private readonly onChange: () => void = () => {},
   ) {
     this.secret = new Secret(log);
+  }
+
+  get legacy(): Legacy {
+    return { records: this.records, secret: this.secret.value };
+  }
+
+  inherit({ records, secret }: Legacy): void {
+    this.records = records;
+    this.secret.value = secret;
   }
 
   /**

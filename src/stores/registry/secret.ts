@@ -19,7 +19,7 @@ function needsSecret({ waiting_room, sticky }: Upstream): boolean {
 
 /** The key that signs Weir's cookies. It is kept in `state_dir`, and a fleet agrees on one through Redis. */
 export class Secret {
-  private value: string | undefined;
+  value: string | undefined;
   private saved: string | undefined;
 
   constructor(private readonly log: Log) {}

@@ -54,7 +54,8 @@ export class Name {
     this.names.run(this.isSlow, (done) => {
       const startedAt = clock.now();
       dns.lookup(this.host, { all: true, hints: dns.ADDRCONFIG }, (error, addresses) => {
-        this.isSlow = (this.answeredAt = clock.now()) - startedAt > SLOW;
+        this.answeredAt = clock.now();
+        this.isSlow = error !== null && this.answeredAt - startedAt > SLOW;
         done();
         this.answered(error ?? undefined, addresses);
       });
@@ -129,7 +130,7 @@ export class Names {
       : answers;
   }
 
-  /** libuv runs two lookups at once. Names that were slow last time take turns at one, and leave the other to the rest. */
+  /** libuv runs two lookups at once. Names that were slow to fail last time take turns at one, and leave the other to the rest. */
   run(isSlow: boolean, lookUp: (done: () => void) => void): void {
     if (isSlow) this.slowLane = this.slowLane.then(() => new Promise(lookUp));
     else lookUp(() => {});

@@ -62,6 +62,7 @@ local function settleFigures()
     local owed = ledger.interval > 0 and (ledger.paidAt - now) / ledger.interval or 0
     ledger.paidAt = now + (math.min(owed, ledger.burst, call.burst) + math.max(0, owed - ledger.burst)) * call.interval
   end
+  if call.spentFor > 0 then ledger.paidAt = math.max(ledger.paidAt, now + call.spentFor) end
   ledger.interval, ledger.burst = call.interval, call.burst
   local pauses, isRenewed = {}, {}
   for _, pause in ipairs(call.pauses) do isRenewed[pause[1]] = true end
