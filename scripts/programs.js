@@ -3,6 +3,7 @@ import { delimiter, isAbsolute, join } from 'node:path';
 
 /** What the tests need besides Node, with its package's name where that differs. */
 export const PROGRAMS = {
+  'systemd-analyze': { 'apt-get': 'systemd', dnf: 'systemd' },
   openssl: {},
   'redis-server': { dnf: 'redis', apk: 'redis', brew: 'redis' },
   chromium: {},

@@ -99,7 +99,8 @@ export class LeaseCache {
   /** The next lease, if it should be asked for now so that it comes before the last one ends. */
   renewalFor(charge: Charge, now: number): Charge | undefined {
     const last = this.leases.at(-1);
-    if (!last || last.until === Infinity || last === this.renewed || this.followers) return undefined;
+    if (!last || last.until === Infinity || last === this.renewed || this.followers || this.backlog > 0)
+      return undefined;
     const margin = 1.5 * this.roundTrip;
     if (last.until - now > margin && last.left > (this.recentDemand * margin) / LEASE_TIME) return undefined;
     this.renewed = last;

@@ -84,7 +84,8 @@ export class LeasingStore implements Store {
       return false;
     }
     if (awaited && round < MOST_ROUNDS) {
-      const { cost } = charges[caches.indexOf(awaited)]!;
+      // Nothing is drawn for one that will make its own call, or it would count twice, and another be refused for that.
+      const cost = round + 1 < MOST_ROUNDS ? charges[caches.indexOf(awaited)]!.cost : 0;
       return new Promise((resolve, reject) => {
         const owner = { crash: reject };
         const retry = (): void =>

@@ -20,7 +20,15 @@ const fitsSchema = new Ajv({ strict: false }).compile(jsonSchema());
 
 t.test('every YAML example is a valid config, and fits the JSON Schema', needs('openssl'), async (t) => {
   const { cert, key } = certificate();
-  const directory = folder({ 'cert.pem': cert, 'key.pem': key, 'ca.pem': cert });
+  const directory = folder({
+    'cert.pem': cert,
+    'key.pem': key,
+    'ca.pem': cert,
+    'shop-cert.pem': cert,
+    'shop-key.pem': key,
+    'limits.yaml': '',
+    ...Object.fromEntries(['closed', 'lost', 'sorry'].map((name) => [`${name}.html`, name])),
+  });
   const env = {
     REDIS_URL: 'redis://127.0.0.1',
     REDIS_PASSWORD: 'a',

@@ -107,7 +107,10 @@ routes:
 t.test('text that looks like a number, a variable or YAML stays as it is', async (t) => {
   const text = `${ROUTE}    request_headers: { A: 00123, B: 1.10, C: "\${C}", D: "$\${D}", E: no, F: $$filter, G: pa$$word }`;
   const edits = parse(text, { C: 'x: [y] # ${z}' }).routes[0].request_headers;
-  t.same([...edits.values()], ['00123', '1.10', 'x: [y] # ${z}', '${D}', 'no', '$filter', 'pa$$word']);
+  t.same(
+    [...edits.values()].map(({ texts }) => texts.join()),
+    ['00123', '1.10', 'x: [y] # ${z}', '${D}', 'no', '$filter', 'pa$$word'],
+  );
 });
 
 t.test('one anchor serves any number of routes', async (t) => {

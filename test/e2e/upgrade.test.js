@@ -1,11 +1,13 @@
 // SIGUSR2: a new process takes over, and nothing is lost on the way.
+import { spawnSync } from 'node:child_process';
 import { chmodSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { Agent } from 'node:http';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
+import { needs } from '../support/programs.js';
 import { freePort, heldService, send, service, statusesOf, until } from '../support/sockets.js';
-import { folder, startWeir, yamlOf } from '../support/weir.js';
+import { folder, ROOT, startWeir, yamlOf } from '../support/weir.js';
 
 t.jobs = 2;
 
@@ -173,4 +175,11 @@ t.test('systemd is told which process is the service', async (t) => {
   const weir = await upgradable(t, { routes: [{ respond: 204 }] }, { env });
   const { pid } = await weir.upgrade();
   t.equal(readFileSync(env.NOTIFY_SOCKET, 'utf8'), `--ready --pid=${weir.child.pid}\n--ready --pid=${pid}\n`);
+});
+
+t.test('systemd accepts the unit, and finds it well confined', needs('systemd-analyze'), async (t) => {
+  const analyze = (...args) => spawnSync('systemd-analyze', [...args, join(ROOT, 'examples/systemd/weir.service')]);
+  const { status, stderr } = analyze('verify');
+  t.same([status, String(stderr).match(/^.*weir.*$/gm)], [0, null]);
+  t.equal(analyze('security', '--offline=true', '--threshold=25').status, 0);
 });

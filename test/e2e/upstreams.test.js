@@ -80,7 +80,7 @@ t.test('with one of two targets refusing connections, any request goes to the ot
 
 t.test('the target with the fewest requests in progress gets the next', async (t) => {
   const [slow, quick] = [await heldService(t), await service(t)];
-  const weir = await proxyTo(t, [quick.url, slow.url]);
+  const weir = await proxyTo(t, [slow.url, quick.url]);
   const held = weir.send();
   await until(() => slow.held.length === 1);
   await statusesOf(5, () => weir.send());

@@ -37,7 +37,10 @@ t.test('only a refused browser gets the page and the cookie, which is never logg
   t.equal(page.headers.refresh, page.headers['retry-after']);
   t.match(page.headers['set-cookie'][0], /HttpOnly; SameSite=Lax$/);
   for (const options of [{}, { method: 'POST', headers: BROWSER }]) {
-    t.match(await weir.send('/', options), { json: { code: 'queue_full' }, headers: { 'set-cookie': undefined } });
+    t.match(await weir.send('/', options), {
+      text: /queue_full/,
+      headers: { 'set-cookie': undefined, refresh: undefined },
+    });
   }
   const cookie = cookieOf(page);
   t.match(await visit(cookie), { status: 503, text: /reload/, headers: { 'set-cookie': undefined } });

@@ -192,7 +192,9 @@ t.test('a gateway that has been quiet does not wait on slow work that has long e
 t.test('slow work at every gateway gets its turn at the room that is left', async (t) => {
   const fleet = fleetOf({ concurrency: 8, max_wait: '1min' }, 20, { size: 6, delay: 5 });
   fleet.stream(100, 40_000, () => ({ url: '/page', from: client(1000 + (fleet.requests.length % 100)) }), 1);
-  for (let gateway = 0; gateway < 6; gateway++) keepBusy(fleet, 3, { gateway, url: '/export', takes: 1000 });
+  for (let n = 0; n < 18; n++) (fleet.send({ from: client(2000 + n), url: '/page' }), fleet.advance(100));
+  for (let n = 0; n < 18; n++)
+    keepBusy(fleet, 1, { gateway: n % 6, from: client(2000 + n), url: '/export', takes: 1000 });
   fleet.advance(40_000);
   const exports = fleet.gateways.map(
     (_, i) => fleet.sentSince(5000, ({ gateway, takes }) => takes && gateway === i).length,

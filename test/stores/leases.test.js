@@ -1,6 +1,7 @@
 import t from 'tap';
 import { Charge } from '#weir/limits/charge';
 import { limitOf } from '../support/config.js';
+import { randomFrom } from '../support/random.js';
 import { needsRedis, startCluster, startRedis } from '../support/redis.js';
 import { chargeOf, inPrimary, inRedis } from '../support/stores.js';
 
@@ -148,4 +149,24 @@ t.test('a lease is not spent after its time, even if the sweep is late', async (
   const late = clock.now() + 201;
   clock.now = () => late;
   t.type(take(), Promise);
+});
+
+t.test('bursts that stay within a quota are never refused, however their calls overlap', async (t) => {
+  const refused = [];
+  for (let seed = 1; seed <= 100; seed++) {
+    const { instance, clock, settle } = inPrimary();
+    const [random, limit, answers] = [randomFrom(seed), limitOf({ algorithm: 'quota', rate: '40/month' }), []];
+    const stores = [instance(), instance(), instance()].map(({ store, remote }) => {
+      const decide = remote.decide.bind(remote);
+      remote.decide = (...args) =>
+        decide(...args).then((answer) => new Promise((end) => clock.after(5, () => end(answer))));
+      return store;
+    });
+    for (let step = 0; step < 100; step++, clock.advance(1), await settle()) {
+      while (answers.length < 34 && random() < 0.7)
+        answers.push(stores[Math.floor(3 * random() ** 3)].take([chargeOf(limit)]));
+    }
+    if ((await Promise.all(answers)).includes(false)) refused.push(seed);
+  }
+  t.same(refused, []);
 });

@@ -3,6 +3,7 @@ import { KB, MB } from '../../util/units.js';
 import type { Step } from '../diagnostics/diagnostics.js';
 import type { Answer, ErrorPages } from '../model.js';
 import type { RouteSettings } from '../schema/routes.js';
+import type { Template } from '../schema/templates.js';
 import type { ConfigFiles } from './files.js';
 
 const TYPES: Record<string, string> = {
@@ -27,7 +28,7 @@ export function resolveAnswer(settings: RouteSettings, origin: Step[], files: Co
   const { redirect, respond } = settings;
   if (redirect) return { status: redirect.status, headers: new Map([['Location', redirect.to]]) };
   if (!respond) return undefined;
-  const { status, headers = new Map(), body, file } = respond;
+  const { status, headers = new Map<string, Template>(), body, file } = respond;
   const [, stated] = [...headers].find(([name]) => name.toLowerCase() === 'content-type') ?? [];
   const usual = file ? (TYPES[extname(file).toLowerCase()] ?? 'application/octet-stream') : body && TYPES['.txt'];
   const type = stated ?? (usual && { texts: [usual], placeholders: [], strays: [] });
