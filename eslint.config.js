@@ -28,7 +28,7 @@ const layers = [
 const NODE_HTTP = {
   regex: '^(node:)?http[s2]?$',
   allowImportNames: ['METHODS', 'STATUS_CODES'],
-  message: 'Only downstream/http1/ and upstream/transport/ know node:http.',
+  message: 'Only downstream/http1/, downstream/http2/ and upstream/transport/ know node:http and node:http2.',
 };
 const HTTP_CLIENTS = { regex: '^(undici|http-proxy-3)(/|$)', message: 'Only upstream/transport/ knows this package.' };
 
@@ -44,7 +44,7 @@ function restrictImports(files, layer, banned) {
 
 const importRules = [
   ...layers.map((layer) => restrictImports(`src/${layer}/**`, layer, [NODE_HTTP, HTTP_CLIENTS])),
-  restrictImports('src/downstream/http1/**', 'downstream', [HTTP_CLIENTS]),
+  restrictImports('src/downstream/http{1,2}/**', 'downstream', [HTTP_CLIENTS]),
   restrictImports('src/upstream/transport/**', 'upstream', []),
 ];
 

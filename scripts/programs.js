@@ -7,6 +7,8 @@ export const PROGRAMS = {
   openssl: {},
   'redis-server': { dnf: 'redis', apk: 'redis', brew: 'redis' },
   chromium: {},
+  curl: {},
+  h2load: { 'apt-get': 'nghttp2-client', dnf: 'nghttp2', apk: 'nghttp2', brew: 'nghttp2' },
   promtool: { 'apt-get': 'prometheus', dnf: 'golang-github-prometheus', apk: 'prometheus', brew: 'prometheus' },
 };
 

@@ -80,6 +80,7 @@ export class Lifecycle {
     const successor = await supervisor.runner.lendSockets(
       (sockets) => (this.successor = new Successor(supervisor, local, [...sockets, ...ofAdmin])),
     );
+    if (this.isStopping) successor.abort('the gateway is shutting down');
     await successor.serving;
     this.isRelieved = true;
     log.info(

@@ -8,6 +8,7 @@ import { parseDuration, SECOND } from '../util/units.js';
 import type { ParseOptions } from '../config/load/load.js';
 import type { Config } from '../config/model.js';
 import { fileSource, type ConfigSource } from '../config/sources/source.js';
+import { lacksHttp2Fixes } from '../http/http2.js';
 import { boundsFor } from '../runtime/resources.js';
 import type { Runner } from '../runtime/runner.js';
 import { Supervisor } from '../runtime/supervisor.js';
@@ -67,12 +68,21 @@ export async function serve(source: ConfigSource, options: ServeOptions): Promis
   if (shortage) {
     log.warn({ connections }, `Weir takes ${plural(connections, 'connection')} in a process, as ${shortage}`);
   }
+  if (config.listen.some(({ http2 }) => http2) && lacksHttp2Fixes(process.versions.node)) {
+    log.warn(
+      {},
+      `Node ${process.versions.node} lacks known security fixes to HTTP/2, so any client could stop this gateway. Run it on the latest Node 22, 24 or 26, or turn http2 off.`,
+    );
+  }
   const { pidFile, obstacleToUpgrade = process.pid === 1 ? AS_INIT : undefined } = options;
   const adminServer = config.admin ? new AdminServer(supervisor, adminConnections) : undefined;
   let admin: string | undefined;
   try {
     if (config.admin) admin = await adminServer?.listen(config.admin.address, predecessor?.socketsFor(config).at(-1));
-    if (pidFile) await writePidFile(pidFile);
+    if (pidFile)
+      await writePidFile(pidFile).catch((error: Error) =>
+        predecessor ? log.error({}, error.message) : Promise.reject(error),
+      );
   } catch (error) {
     // Counters that were restored must be saved again.
     await supervisor.runner.drain(0);
@@ -94,16 +104,17 @@ async function createRunner(
   predecessor: Predecessor | undefined,
   log: EventLog,
 ): Promise<Runner> {
-  const name = `weir-${randomBytes(6).toString('hex')}`;
+  const options = { name: `weir-${randomBytes(6).toString('hex')}`, answers: predecessor?.answers };
+  await predecessor?.tryAddresses(config);
   let backend: StateBackend = local;
   await local.prepare(config);
   try {
     await predecessor?.transferTo(local);
     if (config.workers > 1)
-      return new (await import('../runtime/workers/pool.js')).WorkerPool(config, local, log, name);
+      return new (await import('../runtime/workers/pool.js')).WorkerPool(config, local, log, options);
     const { Gateway } = await import('../runtime/gateway.js');
     backend = await openBackend(config, systemClock, log, local);
-    return new Gateway(config, backend, log, { name });
+    return new Gateway(config, backend, log, options);
   } catch (error) {
     await backend.close();
     throw error;

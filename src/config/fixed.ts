@@ -3,12 +3,14 @@ import type { Config, Listener } from './model.js';
 
 /** The settings that need a restart, each with the value to compare across a reload. */
 const FIXED: Record<string, (config: Config) => unknown> = {
-  listen: ({ listen }) => listen.map(({ address, tls, proxy_protocol }) => [address, Boolean(tls), proxy_protocol]),
+  listen: ({ listen }) =>
+    listen.map(({ address, tls, http2, proxy_protocol }) => [address, Boolean(tls), http2, proxy_protocol]),
   admin: ({ admin }) => admin && admin.address,
   workers: ({ workers }) => workers,
   redis: ({ redis }) => redis,
   state_dir: ({ state_dir }) => state_dir,
   'clients.max_connections': ({ clients }) => clients.max_connections,
+  'clients.max_streams': ({ clients }) => clients.max_streams,
   'clients.max_header_size': ({ clients }) => clients.max_header_size,
   'clients.header_timeout': ({ clients }) => clients.header_timeout,
 };

@@ -39,6 +39,7 @@ export interface Listener {
   address: Address;
   name: string | undefined;
   tls: ListenerTls | undefined;
+  http2: boolean;
   proxy_protocol: boolean;
 }
 

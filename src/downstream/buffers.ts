@@ -16,6 +16,8 @@ export interface Memory {
   readonly requests: Buffers;
   /** For what is otherwise only read more slowly. */
   readonly readAhead: Buffers;
+  /** Counted in HTTP/2 streams, not in bytes. */
+  readonly streams: Buffers;
   readonly stalledReplies: StalledReplies;
   readonly spool: Spool;
 }

@@ -10,6 +10,12 @@ const WEIGH_EVERY = 250;
 /** With fewer connections than this, heads that are still arriving cannot take much memory. */
 const WEIGHED_FROM = 100;
 
+/** What a request can tell of where it came in. */
+export interface ListenerIdentity {
+  readonly scheme: 'http' | 'https';
+  readonly name: string | undefined;
+}
+
 /** A client's connection, in any protocol. */
 export interface ClientConnection {
   readonly peer: IpAddress;
@@ -22,6 +28,8 @@ export interface ClientConnection {
   weighUnparsedInput(): void;
   /** Closes to make room for another address. */
   evict(): void;
+  /** Tells the client to take its further requests elsewhere. */
+  windDown(): void;
   /** Closes once what has been written is out. */
   closeSoon(): void;
   /** Closes at once. A reply in progress is cut in a way that the client can tell. */
@@ -86,6 +94,7 @@ export class Connections {
    */
   async drain(terms: DrainTerms): Promise<number> {
     const { clock } = this.environment;
+    for (const connection of this.open) connection.windDown();
     const silences = new WeakMap<ClientConnection, { bytesRead: number; since: number }>();
     const isAwaited = (connection: ClientConnection): boolean => {
       const { activity, bytesRead } = connection;

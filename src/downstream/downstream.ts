@@ -6,6 +6,8 @@ import type { RequestHead } from '../routing/request.js';
 import type { ClientSession } from '../upstream/targets/bound-connections.js';
 import type { Guarded } from '../util/guard.js';
 
+export const MAX_HEADERS = 1000;
+
 /** One request from a client, and the way back to that client, in no protocol's terms. */
 export interface Downstream {
   readonly head: RequestHead;
@@ -55,6 +57,8 @@ export interface DownstreamListener extends Guarded {
 export interface DownstreamBody {
   /** Undefined if it is not stated. */
   readonly length: number | undefined;
+  /** Whether the client is known to have sent all of it, so that reading it takes no time. */
+  readonly hasArrived?: boolean;
   /** Starts the flow, and tells a client that is waiting to be asked for its body. Each call to `sink` is guarded. */
   start(sink: BodySink): void;
   pause(): void;

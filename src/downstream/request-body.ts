@@ -20,6 +20,7 @@ const READ_AHEAD = 16 * MB;
 export interface RequestBodyOptions {
   client: string;
   maxSize: number;
+  /** Infinity for a body that may be silent for any time. */
   stallTimeout: number;
   /** The bound on the spool, or 0 if what does not fit in memory is to be streamed. */
   spoolSize: number;
@@ -52,6 +53,8 @@ export class RequestBody implements BodySource, BodySink {
   private readAheadBytes = 0;
   private readonly wanted: number;
   private stream: Readable | undefined;
+  /** What has been streamed, while that is little enough to keep for another try. */
+  private streamed: Buffer[] | undefined = [];
   private stallTimer: Deadline | undefined;
 
   /** @param done is called when the whole body has been read, or more than `bytes` of it and no more can be kept */
@@ -61,11 +64,17 @@ export class RequestBody implements BodySource, BodySink {
     bytes: number,
     private readonly done: (isWhole: boolean) => void,
   ) {
-    this.wanted = source.length !== undefined && source.length <= SMALL ? SMALL : bytes;
+    // An HTTP/2 stream's window bounds what can have arrived.
+    const isSmall = source.length !== undefined && source.length <= SMALL;
+    this.wanted = source.hasArrived ? Infinity : isSmall && options.stallTimeout < Infinity ? SMALL : bytes;
   }
 
   get isWhole(): boolean {
     return this.state === 'whole';
+  }
+
+  get isRepeatable(): boolean {
+    return this.isWhole || (this.streamed !== undefined && !this.file);
   }
 
   get foundLength(): number | undefined {
@@ -80,6 +89,7 @@ export class RequestBody implements BodySource, BodySink {
     this.source.start(this);
     if (this.wanted === 0) return this.stopGathering();
     // Most small bodies are already here with their head, and need no timer.
+    if (this.wanted === Infinity) return;
     if (this.wanted === SMALL)
       setImmediate(() => guard(this.options.owner, () => this.state === 'gathering' && this.awaitClient()));
     else this.awaitClient();
@@ -96,6 +106,7 @@ export class RequestBody implements BodySource, BodySink {
     if (this.isWhole) return this.chunks[0] ?? Buffer.alloc(0);
     // In object mode, undici cannot put a length of its own on a body that came in chunks.
     const read = (): void => guard(this.options.owner, () => this.pull());
+    if (this.stream && this.streamed) this.rewind(this.stream, this.streamed);
     return (this.stream ??= new Readable({ objectMode: true, highWaterMark: 1, read }).on('error', () => {}));
   }
 
@@ -115,7 +126,7 @@ export class RequestBody implements BodySource, BodySink {
     this.received += chunk.length;
     this.stallTimer?.suspend();
     if (this.received > maxSize) return owner.reject('body_too_large');
-    if (this.state === 'streaming') return this.stream?.push(chunk) ? this.awaitClient() : this.source.pause();
+    if (this.state === 'streaming') return this.push(chunk) ? this.awaitClient() : this.source.pause();
     if (this.state === 'spooling' && this.file) return this.spool(this.file, [chunk]);
 
     const size = sizeOfChunks(chunk.length, 1);
@@ -127,8 +138,8 @@ export class RequestBody implements BodySource, BodySink {
     }
     this.heldBytes += size;
     if (!memory.requests.hold(client, size)) owner.reject('buffers_full');
-    else if (this.received <= this.wanted) this.awaitClient();
-    else this.startSpooling();
+    else if (this.received > this.wanted) this.startSpooling();
+    else if (!this.source.hasArrived) this.awaitClient();
   }
 
   ended(): void {
@@ -178,13 +189,27 @@ export class RequestBody implements BodySource, BodySink {
     if (this.chunks.length > 0) {
       const gathered = Buffer.concat(this.chunks);
       this.freeChunks();
-      this.stream?.push(gathered);
+      this.push(gathered);
     } else if (this.isIncomplete) {
       this.source.resume();
       this.awaitClient();
     } else {
       this.stream?.push(null);
     }
+  }
+
+  private push(chunk: Buffer): boolean {
+    // Each small chunk may pin a larger buffer, so their number is bounded too.
+    if (this.received > SMALL || (this.streamed?.push(chunk) ?? 0) > 64) this.streamed = undefined;
+    return this.stream?.push(chunk) ?? false;
+  }
+
+  private rewind(stream: Readable, streamed: Buffer[]): void {
+    stream.destroy();
+    this.source.pause();
+    this.chunks.unshift(...streamed.splice(0));
+    this.stream = undefined;
+    this.state = 'held';
   }
 
   private pullFrom(file: SpoolFile): void {
@@ -196,6 +221,7 @@ export class RequestBody implements BodySource, BodySink {
 
   private awaitClient(): void {
     const { clock, stallTimeout, owner } = this.options;
+    if (stallTimeout === Infinity) return;
     this.stallTimer ??= new Deadline(clock, () => guard(owner, () => owner.reject('request_timeout')));
     this.stallTimer.set(clock.now() + stallTimeout);
   }

@@ -7,6 +7,10 @@ import type { Request } from '../routing/request.js';
 import { Router } from '../routing/router.js';
 import type { TokenEnvironment } from '../auth/jwks.js';
 import { TokenVerifier } from '../auth/tokens.js';
+import type { RoutedRequest } from '../routing/routed-request.js';
+import { escapesUpwards } from '../upstream/rewrite.js';
+import { lacksHostFor } from './answers.js';
+import type { Problem } from './local-reply.js';
 import { LimitResolver } from './limit-resolver.js';
 import { Preflights } from './filters/cors.js';
 import { KeyGuesses } from './key-guesses.js';
@@ -50,8 +54,19 @@ export class CompiledConfig {
     this.upgrades = new Set(routes.flatMap(({ upgrades }) => upgrades));
   }
 
+  /** Why its route refuses a request on sight, if it does. */
+  screen(routed: RoutedRequest): Problem | undefined {
+    const { route, request } = routed;
+    if (this.isAmbiguous(route, request) || (escapesUpwards(routed) && !this.config.isEmbedded))
+      return { code: 'bad_path' };
+    if (this.denies(route, request)) return { code: 'denied' };
+    if (route.answer && lacksHostFor(route.answer, routed)) return { code: 'bad_request', cause: 'it has no Host' };
+    const isTooLarge = route.max_body < Infinity && Number(request.header('content-length')) > route.max_body;
+    return isTooLarge ? { code: 'body_too_large' } : undefined;
+  }
+
   /** Whether the other way of reading its path would put a request under other rules. */
-  isAmbiguous(route: Route, request: Request): boolean {
+  private isAmbiguous(route: Route, request: Request): boolean {
     if (request.otherPath === undefined) return false;
     const other = request.with({ path: request.otherPath });
     if (this.router.match(other)?.route !== route || this.denies(route, other)) return true;
@@ -60,7 +75,7 @@ export class CompiledConfig {
     );
   }
 
-  denies(route: Route, request: Request): boolean {
+  private denies(route: Route, request: Request): boolean {
     return isScreened(route) && this.denials.get(route)!(request);
   }
 }

@@ -18,6 +18,9 @@ const RETRIES = { client: 'all retries', network: '', visitor: undefined, lane: 
 /** A granted request may be held back this much beyond its `max_wait`, to keep its distance from the one before. */
 const PACING_GRACE = 250;
 
+/** A gRPC call that has been going for this long shows that its target's pause is over. */
+const PROBE_TIME = 250;
+
 interface Place {
   gate: Gate;
   ticket: Ticket;
@@ -57,7 +60,7 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
     super(owner, routed, service, affinity);
     const { max_wait, max_slots } = routed.route;
     const routeGate = max_slots ? service.gateOfRoute.get(routed.route) : undefined;
-    this.waitLeft = max_wait;
+    this.waitLeft = Math.min(max_wait, routed.request.timeout);
     this.atRoute = routeGate && this.placeAt(routeGate, { ...applicant, needsSlot: true });
     this.awaited = this.place = this.atRoute ?? this.placeAfterRoute();
   }
@@ -97,7 +100,12 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
 
   override acquire(isBodyWhole: boolean): void {
     const { gate, ticket } = this.place;
-    ticket.isTransfer = !isBodyWhole;
+    // A call's kind tells how long it takes, which its messages do not.
+    ticket.isTransfer = !isBodyWhole && !this.routed.isCall;
+    ticket.maxWait = this.waitLeft = Math.max(
+      0,
+      Math.min(this.waitLeft, this.routed.request.timeout - this.owner.waited),
+    );
     gate.enter(ticket);
   }
 
@@ -140,6 +148,12 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
   override sending(now: number): void {
     this.gate.sendPacer.sentAt(this.applicant.cost, now);
     if (!this.applicant.needsSlot && !this.place.ticket.probes) this.leave(this.place);
+  }
+
+  override began(target: string): void {
+    for (const place of [this.place, this.atRoute, this.atTarget]) place?.gate.streamStarted(place.ticket);
+    // Its status may be hours away, and a pause cannot wait for that.
+    if (this.place.ticket.probes) this.engine.clock.idly(PROBE_TIME, () => this.passProbe(target));
   }
 
   override replied(target: string, status: number, headers: RawHeaders, isStream = false): void {
@@ -192,6 +206,11 @@ export class GatedPermit extends OpenPermit implements TicketHolder {
       else if (code === 'upstream_down') this.enter((this.place = this.placeAfterRoute()));
       else this.owner.refuse(this.problem(code, retryIn));
     });
+  }
+
+  private passProbe(target: string): void {
+    const { ticket } = this.place;
+    if (ticket.probes) this.gate.observe(ticket, { target, status: 200, retryAfter: undefined, isStream: true });
   }
 
   private placeAt(gate: Gate, applicant: Applicant): Place {

@@ -71,6 +71,12 @@ export class LimitResolver {
   }
 }
 
+/** For a request whose client would be gone before its turn at a bucket. */
+export function lateTurnOf(charges: Charges, wait: number): Problem {
+  const { limit, key } = charges.find((charge) => charge.wait === wait) ?? charges[0]!;
+  return { code: 'rate_limited', policies: [limit.name], key, retryIn: wait, custom: limit.refusal };
+}
+
 /** Undefined if no charge refuses. */
 export function refusalOf(charges: Charges): Problem | undefined {
   const refusers = refusersOf(charges);

@@ -89,6 +89,8 @@ export class OpenPermit implements Permit {
 
   sending(_now: number): void {}
 
+  began(_target: string): void {}
+
   replied(_target: string, status: number, _headers: RawHeaders): void {
     this.owner.countStatus(status);
   }

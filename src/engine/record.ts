@@ -1,4 +1,5 @@
 import type { Route } from '../config/model.js';
+import type { GrpcCode } from '../http/grpc.js';
 import type { ProblemCode } from '../http/problems.js';
 import type { Standing } from '../protect/learning/assessment.js';
 import type { WaitReason } from '../protect/queue/ticket.js';
@@ -38,6 +39,8 @@ export interface RequestRecord {
   id: string;
   /** 499 if the client left before its reply was complete. */
   status: number;
+  /** How a gRPC call ended. */
+  grpcCode: GrpcCode | undefined;
   /** Of the reply's body. */
   bytes: number;
   duration: number;

@@ -2,7 +2,6 @@ import { UNKNOWN_KEY, type AuthResult } from '../auth/authenticator.js';
 import { AuthFailure } from '../auth/tokens.js';
 import type { RawHeaders } from '../http/headers.js';
 import { PROBLEMS } from '../http/problems.js';
-import { escapesUpwards } from '../upstream/rewrite.js';
 import { waitOf } from '../limits/verdicts.js';
 import { Request, type RequestHead } from '../routing/request.js';
 import { RoutedRequest } from '../routing/routed-request.js';
@@ -17,7 +16,7 @@ import type { Engine } from './engine.js';
 import { answerPreflight } from './filters/cors.js';
 import { addReplyHeaders } from './filters/reply-headers.js';
 import type { Frontend } from './frontend.js';
-import { refusalOf, type Charges } from './limit-resolver.js';
+import { lateTurnOf, refusalOf, type Charges } from './limit-resolver.js';
 import { localReplyTo, type LocalReply, type Problem } from './local-reply.js';
 import { wantsPage } from './pages.js';
 import type { OpenPermit, PermitOwner } from './permits.js';
@@ -120,13 +119,9 @@ export class RequestContext implements PermitOwner {
   }
 
   private screen(routed: RoutedRequest): void {
-    const { route, request } = routed;
-    if (this.compiled.isAmbiguous(route, request) || escapesUpwards(routed)) return this.refuse({ code: 'bad_path' });
-    if (this.compiled.denies(route, request)) return this.refuse({ code: 'denied' });
-    if (route.max_body < Infinity && Number(request.header('content-length')) > route.max_body) {
-      return this.refuse({ code: 'body_too_large' });
-    }
-    if (request.identity || !this.compiled.authenticator.isInUse) return this.limit(routed);
+    const problem = this.compiled.screen(routed);
+    if (problem) return this.refuse(problem);
+    if (routed.request.identity || !this.compiled.authenticator.isInUse) return this.limit(routed);
     this.authenticate(routed);
   }
 
@@ -177,6 +172,7 @@ export class RequestContext implements PermitOwner {
     if (refusal) return this.refuse(refusal);
     if (routed.failsAuth) return this.refuse(this.compiled.authenticator.challenge);
     const wait = waitOf(charges);
+    if (wait > 0 && wait >= routed.request.timeout) return this.refuse(lateTurnOf(charges, wait));
     const turnAt = wait > 0 ? this.engine.clock.now() + wait : 0;
     const { answer } = routed.route;
     if (routed.isForwarded()) this.readBody((this.permit ??= this.engine.permitFor(this, routed)), turnAt);
@@ -192,9 +188,13 @@ export class RequestContext implements PermitOwner {
     if (obstacle) return this.refuse(obstacle);
     const reading = (this.state = { phase: 'reading' });
     const { stream, upstream } = routed.route;
-    body.read(routed, stream ? 0 : (upstream.protect?.body_buffer ?? (turnAt > 0 ? MB : 0)), (isWhole) => {
-      if (this.state === reading) this.delay(turnAt, () => this.queue(permit, isWhole));
-    });
+    body.read(
+      routed,
+      stream || routed.isCall ? 0 : (upstream.protect?.body_buffer ?? (turnAt > 0 ? MB : 0)),
+      (isWhole) => {
+        if (this.state === reading) this.delay(turnAt, () => this.queue(permit, isWhole));
+      },
+    );
   }
 
   /** @param turnAt 0 if its limits ask for no wait */

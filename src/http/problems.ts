@@ -15,6 +15,7 @@ export const PROBLEMS = {
   body_too_large: [413, 'The request body is larger than this route allows.'],
   expectation_failed: [417, 'The only expectation supported is 100-continue.'],
   rate_limited: [429, 'Too many requests.'],
+  too_many_resets: [429, 'Too many HTTP/2 streams have been reset.'],
   headers_too_large: [431, 'The request headers are too large.'],
   internal_error: [500, 'The gateway failed to handle this request.'],
   unsupported_encoding: [501, 'The only transfer coding supported is chunked.'],

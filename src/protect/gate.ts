@@ -164,10 +164,7 @@ export class Gate implements CapacityUser {
     ticket.isAnswered = true;
     if (assessment && ticket.state === 'holding') {
       this.slots.observe(ticket, assessment.kind, reply?.status, this, this.assessor.room, now);
-      if (reply?.isStream) {
-        this.assessor.running.streamStarted(assessment, now);
-        if (assessment.client.hasWaiters || assessment.kind.hasWaiters) this.dispatcher.reconsider(now);
-      }
+      if (reply?.isStream) this.streamStarted(ticket);
     }
     if (!reply || this.cap) return undefined;
     const { target, status, retryAfter } = reply;
@@ -180,6 +177,12 @@ export class Gate implements CapacityUser {
     if (isProbe) this.endProbe(ticket, now);
     this.settle(now);
     return pause;
+  }
+
+  streamStarted({ assessment, state }: Ticket): void {
+    if (!assessment || state !== 'holding') return;
+    this.assessor.running.streamStarted(assessment, this.clock.now());
+    if (assessment.client.hasWaiters || assessment.kind.hasWaiters) this.reconsider();
   }
 
   /** Refuses whoever cannot start by `time`, now and from now on. */

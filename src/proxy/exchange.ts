@@ -1,9 +1,11 @@
 import { ORDINARY_HEAD } from '../downstream/buffers.js';
 import type { Downstream, DownstreamListener } from '../downstream/downstream.js';
 import { RequestBody } from '../downstream/request-body.js';
+import { trailersFor, turnIntoGrpc } from '../engine/filters/grpc.js';
 import type { BodyReader, Frontend } from '../engine/frontend.js';
 import type { LocalReply, Problem } from '../engine/local-reply.js';
 import { RequestContext } from '../engine/request-context.js';
+import { grpcCodeFor, grpcCodeIn, type GrpcCode } from '../http/grpc.js';
 import type { RawHeaders } from '../http/headers.js';
 import type { ProblemCode } from '../http/problems.js';
 import { clientKey } from '../keys/sources.js';
@@ -23,8 +25,9 @@ export class Exchange implements Frontend, BodyReader, DownstreamListener {
   readonly id: string;
   /** Of the reply that the client is being sent, once there is one. */
   status: number | undefined;
+  grpcCode: GrpcCode | undefined;
   bytes = 0;
-  private readonly startedAt: number;
+  readonly startedAt: number;
   private requestBody: RequestBody | undefined;
   private relay: Relay | undefined;
   private resetCause: string | undefined;
@@ -56,18 +59,18 @@ export class Exchange implements Frontend, BodyReader, DownstreamListener {
     );
   }
 
-  read({ route, request }: ForwardedRequest, bytes: number, done: (isWhole: boolean) => void): void {
+  read({ route, request, isCall }: ForwardedRequest, bytes: number, done: (isWhole: boolean) => void): void {
     const { body } = this.downstream;
     if (!body) return done(true);
     const { memory, clock } = this.environment;
-    const stallTimeout = this.context.compiled.config.clients.body_timeout;
+    const stallTimeout = isCall ? Infinity : this.context.compiled.config.clients.body_timeout;
     const { protect, chunked } = route.upstream;
-    const needsLength = !chunked && body.length === undefined;
+    const needsLength = !chunked && body.length === undefined && !isCall;
     const options = {
       client: clientKey(request),
       maxSize: route.max_body,
       stallTimeout,
-      spoolSize: protect?.concurrency || needsLength ? (protect?.spool ?? GB) : 0,
+      spoolSize: (protect?.concurrency && !isCall) || needsLength ? (protect?.spool ?? GB) : 0,
       needsLength,
       memory,
       clock,
@@ -84,10 +87,17 @@ export class Exchange implements Frontend, BodyReader, DownstreamListener {
   }
 
   reply({ status, headers, body }: LocalReply): void {
-    if (this.status !== undefined) return this.downstream.reset();
+    const { context, downstream, relay } = this;
+    if (this.status !== undefined && relay?.isGrpc) return relay.ended(trailersFor(status, context.outcome.problem));
+    if (this.status !== undefined) return downstream.reset();
     this.requestBody?.release();
     this.completeHeaders(headers);
     this.status = status;
+    if (context.request.isGrpc) {
+      turnIntoGrpc(headers, status, context.outcome.problem);
+      this.grpcCode = grpcCodeIn(headers);
+      return void downstream.respondWhole(200, headers, '');
+    }
     this.bytes = this.downstream.respondWhole(status, headers, body);
   }
 
@@ -141,6 +151,11 @@ export class Exchange implements Frontend, BodyReader, DownstreamListener {
       outcome,
       id: this.id,
       status: isAnswered ? (this.status ?? CLIENT_LEFT) : CLIENT_LEFT,
+      grpcCode: context.request.isGrpc
+        ? isAnswered
+          ? (this.grpcCode ?? grpcCodeFor(this.status ?? 0))
+          : 'CANCELLED'
+        : undefined,
       bytes: this.bytes,
       duration: environment.clock.now() - this.startedAt,
       target: relay?.target,

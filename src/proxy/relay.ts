@@ -1,6 +1,7 @@
 import type { Duplex } from 'node:stream';
 import { ReplyBuffer } from '../downstream/reply-buffer.js';
 import { applyEdits, isEditedBy } from '../engine/filters/header-edits.js';
+import { formatGrpcTimeout, grpcCodeIn } from '../http/grpc.js';
 import type { RawHeaders } from '../http/headers.js';
 import type { ProblemCode } from '../http/problems.js';
 import { clientKey } from '../keys/sources.js';
@@ -8,8 +9,10 @@ import type { ForwardedRequest } from '../routing/routed-request.js';
 import type { Permit } from '../upstream/permit.js';
 import { headersForUpstream } from '../upstream/request-headers.js';
 import { pathForUpstream } from '../upstream/rewrite.js';
+import { signsInConnection } from '../upstream/targets/bound-connections.js';
 import type { Target } from '../upstream/targets/target.js';
 import type { Outgoing } from '../upstream/transport/connection.js';
+import type { Purpose } from '../upstream/transport/transport.js';
 import { UrlMapping } from '../upstream/url-mapping.js';
 import type { BodySource, ReplyListener } from '../upstream/upstream-options.js';
 import type { UpstreamReply } from '../upstream/upstream-reply.js';
@@ -24,6 +27,8 @@ const READ_AHEAD = 128 * KB;
 export class Relay implements ReplyListener {
   /** Whether the upstream has sent its whole reply. */
   isComplete = false;
+  /** Whether its reply is a gRPC call's, which can end in a status of Weir's own. */
+  isGrpc = false;
   private readonly upstream: UpstreamRequest;
   /** The first is Host, whose value is filled in for each target. */
   private readonly headers: RawHeaders;
@@ -44,11 +49,11 @@ export class Relay implements ReplyListener {
     const { route, request } = routed;
     this.headers = headersForUpstream(request, exchange.id, via.entryFor(version));
     applyEdits(this.headers, route.request_headers, routed);
-    if (body?.foundLength !== undefined) this.headers.push('Content-Length', String(body.foundLength));
-    const protocol = upgrade?.toLowerCase();
-    const purpose =
-      protocol === 'websocket' ? protocol : protocol && route.upgrades.includes(protocol) ? 'tunnel' : 'request';
-    this.upgrade = purpose === 'request' ? undefined : upgrade;
+    if (body?.foundLength !== undefined && !routed.isCall)
+      this.headers.push('Content-Length', String(body.foundLength));
+    if (route.upstream.http2 && /trailers/i.test(request.header('te') ?? '')) this.headers.push('TE', 'trailers');
+    const purpose = purposeOf(routed, upgrade, this.headers);
+    this.upgrade = purpose === 'tunnel' ? upgrade : undefined;
     const pool = pools.of(route.upstream);
     this.upstream = new UpstreamRequest({ routed, permit, pool, purpose, body, session, bound, clock }, this);
   }
@@ -70,6 +75,7 @@ export class Relay implements ReplyListener {
     const { method, authority } = routed.request;
     let { headers } = this;
     const host = (headers[1] = target.hostFor(authority));
+    if (routed.isCall) this.shortenTimeout();
     if (UrlMapping.isNeeded(routed, target, host))
       headers = new UrlMapping(routed, target).toUpstream(headers, (name) =>
         isEditedBy(routed.route.request_headers, name),
@@ -106,7 +112,9 @@ export class Relay implements ReplyListener {
   }
 
   ended(trailers: RawHeaders): void {
+    if (this.isComplete) return;
     this.isComplete = true;
+    if (this.isGrpc) this.exchange.grpcCode = grpcCodeIn(trailers) ?? this.exchange.grpcCode;
     (this.buffer ?? this.exchange.downstream).end(trailers);
   }
 
@@ -148,6 +156,15 @@ export class Relay implements ReplyListener {
     exchange.completeHeaders(reply.headers);
     exchange.status = reply.status;
     this.length = reply.length;
+    if ((this.isGrpc = reply.isGrpc)) exchange.grpcCode = grpcCodeIn(reply.headers);
+  }
+
+  /** The server should not work past the client's deadline, of which waiting has used a part. */
+  private shortenTimeout(): void {
+    const { headers, exchange, routed } = this;
+    const index = headers.findIndex((name, i) => i % 2 === 0 && name === 'grpc-timeout');
+    const left = routed.request.timeout - (exchange.environment.clock.now() - exchange.startedAt);
+    if (index > 0 && left < Infinity) headers[index + 1] = formatGrpcTimeout(left);
   }
 
   private newBuffer(): ReplyBuffer {
@@ -167,4 +184,10 @@ export class Relay implements ReplyListener {
       owner: this,
     });
   }
+}
+
+function purposeOf({ route, isCall }: ForwardedRequest, upgrade: string | undefined, headers: RawHeaders): Purpose {
+  if (upgrade === 'websocket') return upgrade;
+  if (upgrade !== undefined && route.upgrades.includes(upgrade.toLowerCase())) return 'tunnel';
+  return route.upstream.http2 && !isCall && signsInConnection(headers) ? 'sign-in' : 'request';
 }

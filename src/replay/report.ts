@@ -130,6 +130,9 @@ function* notesOnConfig({ config, tally, timed }: Simulation, { serviceTime, hos
   }
   if (config.routes.some(({ auth }) => auth === 'required'))
     yield 'Logs hold no credentials, so every request was taken to pass auth.';
+  const answered = tally.total.requests - tally.total.forwarded - tally.total.refused;
+  if (answered > 0)
+    yield `Routes answered ${plural(answered, 'request')} themselves. Every request was taken to be https.`;
   const unlogged = unloggedConditions(config);
   if (unlogged.length > 0)
     yield `Conditions test what logs do not hold, which was taken to be absent: ${unlogged.slice(0, 10).join(', ')}.`;

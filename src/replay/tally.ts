@@ -90,7 +90,9 @@ export class Tally {
 
   private count({ request, route, decision, problem: refusal, waited, charges }: Outcome, now: number): void {
     const isDelayed = !refusal && waited > 0;
+    const isAnswered = !refusal && route?.answer !== undefined;
     const add = (counts: Omit<Counts, 'requests'>): void => {
+      if (isAnswered) return;
       counts[refusal ? 'refused' : 'forwarded']++;
       if (isDelayed) counts.delayed++;
     };

@@ -1,3 +1,4 @@
+import { parseGrpcTimeout } from '../http/grpc.js';
 import { allHeaders, firstHeader, removeHeaders, type RawHeaders } from '../http/headers.js';
 import {
   endsInSeparator,
@@ -24,6 +25,8 @@ export interface RequestHead {
   scheme: 'http' | 'https';
   /** The name of the listener that it came in on. */
   listener?: string;
+  /** Whether it has come over HTTP/2 with gRPC's content type. */
+  isGrpc?: boolean;
   /** Who it is, if that is known without credentials, as it is from a log. */
   identity?: Identity;
 }
@@ -39,6 +42,7 @@ export class Request implements LastHop {
   readonly peer: IpAddress;
   readonly scheme: 'http' | 'https';
   readonly listener: string | undefined;
+  readonly isGrpc: boolean;
   /** The client's. */
   readonly address: IpAddress;
   /** `address` as it is counted, which for IPv6 is its network. */
@@ -68,6 +72,7 @@ export class Request implements LastHop {
     this.peer = head.peer;
     this.scheme = head.scheme;
     this.listener = head.listener;
+    this.isGrpc = head.isGrpc ?? false;
     this.address = origin.address;
     this.ip = origin.ip;
     this.method = head.method;
@@ -107,6 +112,11 @@ export class Request implements LastHop {
     removeHeaders(headers, (name) => name === 'host');
     if (authority) headers.push('Host', authority);
     return new Request({ method, url: path + this.search, headers, peer, scheme, listener }, this.origin);
+  }
+
+  /** How long its client says that it will wait for the whole reply, from when it was sent. */
+  get timeout(): number {
+    return this.isGrpc ? parseGrpcTimeout(this.header('grpc-timeout')) : Infinity;
   }
 
   /** The scheme that the client used, which behind a trusted proxy may not be that of the last hop. */

@@ -23,6 +23,11 @@ export class RoutedRequest implements KeySubject {
     return this.route.auth === 'required' && !this.request.identity;
   }
 
+  /** Whether it is carried as a gRPC call. Nothing else may pass for one, as calls are spared some bounds. */
+  get isCall(): boolean {
+    return this.request.isGrpc && this.route.upstream?.http2 === true;
+  }
+
   /** The start of its path that `path` or `exact` matched, as the client spelt it. */
   get matchedPrefix(): string {
     const { wirePath } = this.request;

@@ -1,6 +1,5 @@
 /** Fills in templates. Each value is escaped for the place where it lands, so that what a client sent stays text. */
 import type { Placeholder, Template } from '../config/schema/templates.js';
-import { isNamed } from '../http/headers.js';
 import { fromWire, toWire } from '../http/paths.js';
 import { valueOf } from '../keys/keys.js';
 import { escapeHtml } from '../util/text.js';
@@ -22,12 +21,22 @@ const UNSAFE = {
 const encode = (bytes: string, unsafe: RegExp): string =>
   bytes.replace(unsafe, (byte) => `%${byte.charCodeAt(0).toString(16).toUpperCase().padStart(2, '0')}`);
 
-type Spell = (value: string, placeholder: Placeholder, before: string) => string;
+/** The headers in which a value is not just text. */
+const SYNTAX_OF = new Map([
+  ['location', 'url'],
+  ['content-location', 'url'],
+  ['refresh', 'has urls'],
+  ['link', 'has urls'],
+  ['cookie', 'cookie'],
+  ['set-cookie', 'cookie'],
+]);
+
+type Spell = (value: string, index: number, before: string) => string;
 
 function fill({ texts, placeholders }: Template, routed: RoutedRequest, spell: Spell): string {
   let text = texts[0]!;
   for (let i = 0; i < placeholders.length; i++)
-    text += spell(bytesOf(placeholders[i]!, routed), placeholders[i]!, text) + texts[i + 1];
+    text += spell(bytesOf(placeholders[i]!, routed), i, text) + texts[i + 1];
   return text;
 }
 
@@ -51,34 +60,67 @@ function bytesOf(placeholder: Placeholder, routed: RoutedRequest): string {
   }
 }
 
-/** Unless the template itself starts with a host, the result is a path, which no value can turn into another host. */
-export function fillUrl(template: Template, routed: RoutedRequest): string {
-  const [start = ''] = template.texts;
-  const url = fill(template, routed, spellInUrl);
-  const isAbsolute = HAS_HOST.test(start) || (start === '' && template.placeholders[0] === 'scheme');
-  const hasEmptyQuery = template.placeholders.at(-1) === 'query' && url.endsWith('?');
-  return (isAbsolute ? url : url.replace(/^\/*/, '/')).slice(0, hasEmptyQuery ? -1 : undefined);
+/**
+ * Unless the template itself starts with a host, the result is a path, which no value can turn into another host. The
+ * query that comes with `{uri}` or `{rest}` follows the template's own, and a final "?" drops it.
+ * @param keepsQuery whether the query is added even to a template that does not mention it
+ */
+export function fillUrl(template: Template, routed: RoutedRequest, keepsQuery = false): string {
+  const { texts, placeholders } = template;
+  let addsQuery = keepsQuery && !placeholders.some((each) => each === 'uri' || each === 'rest' || each === 'query');
+  const filled = fill(template, routed, (value, index, before) => {
+    const placeholder = placeholders[index]!;
+    if (/[?#]/.test(before)) return encode(value, placeholder === 'query' ? UNSAFE.inUrl : UNSAFE.inComponent);
+    const hasQuery = placeholder === 'uri' || placeholder === 'rest';
+    addsQuery ||= hasQuery;
+    return spellBeforeQuery(
+      hasQuery ? value.replace(/\?.*/s, '') : value,
+      placeholder,
+      before,
+      texts.slice(index + 1).join(''),
+    );
+  });
+  const isAbsolute = HAS_HOST.test(texts[0]!) || (texts[0] === '' && placeholders[0] === 'scheme');
+  const url = isAbsolute ? filled : filled.replace(/^\/*/, '/');
+  if (url.endsWith('?')) return url.slice(0, -1);
+  const query = addsQuery ? encode(routed.request.search.slice(1), UNSAFE.inUrl) : '';
+  return query ? url.replace(/^[^#]*/, (start) => start + (start.includes('?') ? '&' : '?') + query) : url;
 }
 
-function spellInUrl(value: string, placeholder: Placeholder, before: string): string {
+/** @param after the template's own text that follows */
+function spellBeforeQuery(value: string, placeholder: Placeholder, before: string, after: string): string {
   const source = typeof placeholder === 'string' ? placeholder : `key ${placeholder.source}`;
-  if (/[?#]/.test(before)) return encode(value, source === 'query' ? UNSAFE.inUrl : UNSAFE.inComponent);
   if (source === 'authority' || source === 'key host') return encode(value, UNSAFE.inHost);
   const isInHost = ENDS_IN_HOST.test(before);
-  if (isInHost && /[/.:-]$/.test(before)) return encode(value, UNSAFE.inComponent);
-  const isSpelt = source === 'uri' || source === 'path' || source === 'rest';
-  const text = encode(value, isSpelt ? UNSAFE.inUrl : source === 'key param' ? UNSAFE.inPath : UNSAFE.inComponent);
+  const isLabel = /[/.:-]$/.test(before) || (!isPath(placeholder) && /^[\w.-]/.test(after));
+  if (isInHost && isLabel) return encode(value, UNSAFE.inComponent);
+  const unsafe = isPath(placeholder) ? UNSAFE.inUrl : source === 'key param' ? UNSAFE.inPath : UNSAFE.inComponent;
+  const text = encode(value, unsafe);
   // A value that follows a whole host starts the path, and so cannot lengthen that host.
-  if (isInHost && !/^($|[/?])/.test(text)) return `/${text}`;
+  if (isInHost && !/^($|\/)/.test(text)) return `/${text}`;
   return before.endsWith('/') && text.startsWith('/') ? text.slice(1) : text;
+}
+
+function isPath(placeholder: Placeholder): boolean {
+  return placeholder === 'uri' || placeholder === 'path' || placeholder === 'rest';
 }
 
 /** Undefined if it has nothing but placeholders, and they have no values. */
 export function fillHeader(name: string, template: Template, routed: RoutedRequest): string | undefined {
-  if (template.placeholders.length === 0) return template.texts[0];
-  if (isNamed(name, 'location')) return fillUrl(template, routed);
-  const isCookie = (isNamed(name, 'set-cookie') || isNamed(name, 'cookie')) && template.texts[0] !== '';
-  return fill(template, routed, (value) => encode(value, isCookie ? UNSAFE.inComponent : UNSAFE.inHeader)) || undefined;
+  const { texts, placeholders } = template;
+  if (placeholders.length === 0) return texts[0];
+  const syntax = SYNTAX_OF.get(name.toLowerCase());
+  if (syntax === 'url') return fillUrl(template, routed);
+  // A placeholder alone passes on a whole value, such as another header's.
+  const isWhole = texts.length === 2 && texts.join('') === '';
+  const spell: Spell = (value, index, before) => {
+    const placeholder = placeholders[index]!;
+    if (!syntax || isWhole) return encode(value, UNSAFE.inHeader);
+    if (syntax === 'cookie') return encode(value, UNSAFE.inComponent);
+    if (!isPath(placeholder)) return encode(value, placeholder === 'authority' ? UNSAFE.inHost : UNSAFE.inComponent);
+    return encode(value, UNSAFE.inUrl).replace(/^\/+/, before.endsWith('/') ? '' : '/');
+  };
+  return fill(template, routed, spell) || undefined;
 }
 
 export function fillBody(template: Template, contentType: string, routed: RoutedRequest): string {

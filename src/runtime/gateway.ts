@@ -4,7 +4,7 @@ import { Buffers, type Memory } from '../downstream/buffers.js';
 import { Connections, type DrainTerms } from '../downstream/connections.js';
 import type { Downstream } from '../downstream/downstream.js';
 import { Incoming } from '../downstream/http1/incoming.js';
-import { Listener } from '../downstream/http1/listener.js';
+import { Listener } from '../downstream/listener.js';
 import type { ServerEnvironment } from '../downstream/server-environment.js';
 import { Spool } from '../downstream/spool.js';
 import { StalledReplies } from '../downstream/stalled-replies.js';
@@ -21,6 +21,7 @@ import type { EventLog } from '../telemetry/event-log.js';
 import type { Snapshot, UpstreamState } from '../telemetry/snapshot.js';
 import { increment, TrafficCounter } from '../telemetry/traffic.js';
 import { BoundConnections, type ClientSession } from '../upstream/targets/bound-connections.js';
+import type { Answers } from '../upstream/targets/names.js';
 import type { Pool } from '../upstream/targets/pool.js';
 import { Pools } from '../upstream/targets/pools.js';
 import { messageOf } from '../util/errors.js';
@@ -39,6 +40,8 @@ export interface GatewayOptions {
   name: string;
   /** Whether it takes a dead worker's place, and so must start even if the access log cannot be opened. */
   isReplacement?: boolean;
+  /** A predecessor's. */
+  answers?: Answers;
 }
 
 /** The proxy in one process: its listeners, its engine and its connections to upstreams. */
@@ -62,7 +65,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     config: Config,
     private readonly backend: StateBackend,
     readonly log: EventLog,
-    { name, isReplacement = false }: GatewayOptions,
+    { name, isReplacement = false, answers = [] }: GatewayOptions,
   ) {
     const { clock } = this;
     const { store, keyArchive } = backend;
@@ -72,6 +75,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
     this.memory = {
       requests: new Buffers(bounds.buffers),
       readAhead: new Buffers(bounds.buffers),
+      streams: new Buffers(bounds.connections),
       stalledReplies: new StalledReplies(bounds.stalledReplies),
       spool: new Spool(bounds.spoolFiles, clock, log),
     };
@@ -86,6 +90,7 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
       coordinatorFor: (scope) => backend.coordinatorFor(scope),
     });
     this.pools = new Pools(clock, log, config.workers === 1 && !config.redis);
+    if (!isReplacement) this.pools.names.inherit(answers);
     this.follow(config);
     if (config.access_log) this.accessLog = new AccessLog(config.access_log, !isReplacement);
     this.listeners = config.listen.map((settings) => new Listener(settings, config.clients, this, this.connections));
@@ -110,6 +115,10 @@ export class Gateway implements Runner, ServerEnvironment, ProxyEnvironment {
 
   lendSockets<Result>(use: (sockets: OpenSocket[]) => Result): Promise<Result> {
     return Promise.resolve(use(this.handles.map(openSocketOf)));
+  }
+
+  answers(): Promise<Answers> {
+    return Promise.resolve(this.pools.names.answers);
   }
 
   reshare(): void {

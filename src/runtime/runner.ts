@@ -2,6 +2,7 @@ import type { Config } from '../config/model.js';
 import type { Inherited, OpenSocket } from '../downstream/bind.js';
 import type { Balance, Inquiry } from '../engine/balances.js';
 import type { Snapshot } from '../telemetry/snapshot.js';
+import type { Answers } from '../upstream/targets/names.js';
 
 /** What serves traffic: one gateway, or a pool of workers that each run one. */
 export interface Runner {
@@ -14,6 +15,8 @@ export interface Runner {
   listen(inherited: readonly (Inherited | undefined)[]): Promise<string[]>;
   /** Calls `use` with its listeners' sockets, whose descriptors are valid only during that call. */
   lendSockets<Result>(use: (sockets: OpenSocket[]) => Result): Promise<Result>;
+  /** What the targets' names were last found to stand for. */
+  answers(): Promise<Answers>;
   /** Whom it shares its upstreams with has changed. */
   reshare(): void;
   /** If this rejects, the old config is still in force, whole. */

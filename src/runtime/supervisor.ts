@@ -138,6 +138,8 @@ export class Supervisor {
       const input = await this.read();
       if (trigger === 'poll' && input.text === lastRead && !this.state.error) return;
       const loaded = parseConfig(input, this.options);
+      // A new folder changes nothing yet, but a file may follow.
+      this.watcher.add(loaded.config.files);
       const isForced = trigger === 'SIGHUP' || trigger === 'the admin API';
       if (loaded.version !== this.running.version || isForced) await this.apply(loaded, trigger);
       else if (this.state.error) this.log.info({}, 'The config is good again, and is the one that is running');

@@ -24,6 +24,7 @@ export interface AccessEntry {
   path: string;
   route: string | undefined;
   status: number;
+  grpc_status: string | undefined;
   decision: string | undefined;
   code: string | undefined;
   limit: string | undefined;
@@ -83,6 +84,7 @@ function entryOf({
   outcome,
   id,
   status,
+  grpcCode,
   bytes,
   duration,
   target,
@@ -104,6 +106,7 @@ function entryOf({
     path: fromWire(stripParameters(withoutPasswords(request.wirePath).slice(0, LONGEST_PATH))),
     route: route?.name,
     status,
+    grpc_status: grpcCode,
     decision,
     code: problem?.code,
     limit: problem?.policies?.[0],
@@ -126,6 +129,7 @@ function timeOfDay(): string {
 
 function readable(entry: AccessEntry): string {
   const notes = [
+    entry.grpc_status,
     entry.queued_ms > 0 && `queued ${Math.round(entry.queued_ms)}ms`,
     entry.waited_for && `${entry.standing}, held by ${entry.waited_for}`,
     entry.limit ? `refused by ${entry.limit}` : entry.code,

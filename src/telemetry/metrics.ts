@@ -60,6 +60,9 @@ export const FAMILIES: Family[] = [
   counter('problems_total', 'Requests that Weir refused or failed, by route and code.', ({ traffic }) =>
     by('route', traffic.routes, ({ problems }) => by('code', problems, alone)),
   ),
+  counter('grpc_calls_total', 'Finished gRPC calls, by route and status.', ({ traffic }) =>
+    by('route', traffic.routes, ({ calls }) => by('grpc_status', calls, alone)),
+  ),
   distribution('request_duration_seconds', "From a request's head to its reply's last byte, by route.", ({ traffic }) =>
     by('route', traffic.routes, ({ duration }) => histogram(duration)),
   ),

@@ -17,6 +17,8 @@ export interface RouteTraffic {
   outcomes: Tally;
   /** By problem code. */
   problems: Tally;
+  /** gRPC calls, by the name of their status. */
+  calls: Tally;
   duration: Histogram;
 }
 

@@ -22,6 +22,7 @@ interface RouteCounts {
   /** By decision × 1000 + status. */
   outcomes: Map<number, number>;
   problems: Map<string, number>;
+  calls: Map<string, number>;
   duration: Histogram;
 }
 
@@ -43,11 +44,12 @@ export class TrafficCounter {
 
   constructor(private readonly clock: Clock) {}
 
-  count({ outcome, status, duration, upstreamTime }: RequestRecord): void {
+  count({ outcome, status, grpcCode, duration, upstreamTime }: RequestRecord): void {
     const { request, route, decision, problem, charges, waited, queueing } = outcome;
     const counts = entry(this.routes, route?.name ?? NO_ROUTE, newRoute);
     increment(counts.outcomes, DECISIONS.indexOf(decision) * 1000 + status);
     if (problem) increment(counts.problems, problem.code);
+    if (grpcCode) increment(counts.calls, grpcCode);
     observe(counts.duration, duration);
 
     if (route?.upstream && upstreamTime !== undefined) {
@@ -88,12 +90,13 @@ export class TrafficCounter {
   snapshot(): Traffic {
     const now = this.clock.now();
     return {
-      routes: mapValues(this.routes, ({ outcomes, problems, duration }) => {
+      routes: mapValues(this.routes, ({ outcomes, problems, calls, duration }) => {
         const named = new Map<string, number>();
         for (const [outcome, count] of outcomes) increment(named, nameOf(outcome), count);
         return {
           outcomes: Object.fromEntries(named),
           problems: Object.fromEntries(problems),
+          calls: Object.fromEntries(calls),
           duration: copy(duration),
         };
       }),
@@ -116,7 +119,12 @@ function nameOf(outcome: number): string {
 }
 
 const newHistogram = (): Histogram => ({ counts: BOUNDS.map(() => 0), sum: 0 });
-const newRoute = (): RouteCounts => ({ outcomes: new Map(), problems: new Map(), duration: newHistogram() });
+const newRoute = (): RouteCounts => ({
+  outcomes: new Map(),
+  problems: new Map(),
+  calls: new Map(),
+  duration: newHistogram(),
+});
 const newUpstream = (): UpstreamCounts => ({
   queueing: QUEUEING.map(() => 0),
   wait: newHistogram(),

@@ -28,6 +28,8 @@ export interface Permit {
   awaitRetry(waiter: PermitWaiter): void;
   /** The request's first bytes are being written. */
   sending(now: number): void;
+  /** The head of a gRPC reply has come. `replied` follows with its status, if it gets as far as that. */
+  began(target: string): void;
   /** The head of the reply has come. */
   replied(target: string, status: number, headers: RawHeaders, isStream?: boolean): void;
   /** No reply will come, and the client is told `status` instead. */

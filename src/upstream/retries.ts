@@ -10,6 +10,8 @@ const RETRY_SHARE = 0.2;
 const FIRST_RETRIES = 10;
 const MOST_SAVED_RETRIES = 100;
 
+const MOST_REFUSALS = 3;
+
 export function isIdempotent(method: string): boolean {
   return IDEMPOTENT.has(method);
 }
@@ -42,6 +44,8 @@ export class Retries {
   /** Those of them that it could not reach. Only that moves a sticky request. */
   private readonly unreachable: Target[] = [];
 
+  private refusals = 0;
+
   constructor(
     private readonly pool: Pool,
     private readonly permit: Permit,
@@ -61,6 +65,11 @@ export class Retries {
     if (available.length === 0 || !(isFree || pool.retryBudget.spend())) return false;
     pool.retryBudget.retries++;
     return true;
+  }
+
+  /** Whether it may be sent again after a target has declined it. That is no failure, and adds to nobody's load. */
+  allowAfterRefusal(): boolean {
+    return ++this.refusals <= MOST_REFUSALS;
   }
 
   /** One that it has not failed at, if there is one. */

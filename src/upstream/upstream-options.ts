@@ -16,6 +16,8 @@ import type { UpstreamReply } from './upstream-reply.js';
 export interface BodySource {
   /** Whether it is all in memory, and so can be sent more than once. */
   readonly isWhole: boolean;
+  /** Whether all that has been sent of it so far could be sent again. */
+  readonly isRepeatable: boolean;
   /** Whether the upstream has been given all that the client has sent so far, with more to come. */
   readonly awaitsClient: boolean;
   /** Whether the client has yet to send some of it. */

@@ -1,3 +1,4 @@
+import { isGrpcType } from '../http/grpc.js';
 import type { ReplyHead } from '../http/head.js';
 import {
   HeaderNames,
@@ -27,6 +28,8 @@ export class UpstreamReply implements ReplyHead {
   readonly headers: RawHeaders = [];
   length: number | undefined;
   private isEventStream = false;
+  /** Whether it answers a gRPC call, and so has its real status in its trailers. */
+  isGrpc = false;
   isOpenEnded = false;
   hasUrls = false;
   /** Whether the upstream signs in the connection that this came on. */
@@ -39,6 +42,7 @@ export class UpstreamReply implements ReplyHead {
     readonly reason: string,
     received: RawHeaders,
     private readonly isOnStreamRoute: boolean,
+    isForCall = false,
   ) {
     let connection = '';
     let isChunked = false;
@@ -54,6 +58,7 @@ export class UpstreamReply implements ReplyHead {
         case 'content-type':
           this.isEventStream = startsWithName(value, 'text/event-stream');
           this.isOpenEnded = isOpenEndedType(value);
+          this.isGrpc = isForCall && status === 200 && isGrpcType(value);
           break;
         case 'location':
         case 'content-location':

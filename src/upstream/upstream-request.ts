@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream';
+import { grpcCodeIn, retryAfterIn, statusLike } from '../http/grpc.js';
 import type { RawHeaders } from '../http/headers.js';
 import { PROBLEMS, type ProblemCode } from '../http/problems.js';
 import { messageOf } from '../util/errors.js';
@@ -8,7 +9,7 @@ import type { PermitWaiter } from './permit.js';
 import { firstTarget, isIdempotent, Retries } from './retries.js';
 import { signsInConnection } from './targets/bound-connections.js';
 import type { Target } from './targets/target.js';
-import { MalformedReply, type Connection, type Receiver } from './transport/connection.js';
+import { MalformedReply, Unprocessed, type Connection, type Receiver } from './transport/connection.js';
 import { ConnectTimeout, isOwnShortage } from './transport/dialer.js';
 import { NameResolved } from './transport/named-transports.js';
 import type { ReplyListener, UpstreamOptions } from './upstream-options.js';
@@ -76,7 +77,8 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   start(): void {
     const { pool, purpose, bound, session, routed } = this.options;
     const binding = bound.take(session, pool, routed.request.address.text);
-    if (binding && purpose === 'request') return this.approach(binding.target, binding.connection);
+    if (binding && (purpose === 'request' || purpose === 'sign-in'))
+      return this.approach(binding.target, binding.connection);
     binding?.connection.close();
     pool.retryBudget.earn();
     this.choose();
@@ -145,7 +147,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     else this.fail(error instanceof ConnectTimeout ? 'upstream_timeout' : 'upstream_unreachable', cause);
   }
 
-  /** Its target has gone before it got there, which costs it no retry. */
+  /** Its target has gone before it got there, or has declined it, which costs it no retry. */
   private chooseAgain(): void {
     this.leaveTarget({ phase: 'new' });
     this.choose();
@@ -160,7 +162,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   proceed(): void {
     const { state } = this;
     if (state.phase === 'retrying') return this.tryNext(state.cause);
-    if (state.phase === 'queued') return state.target.isUp ? this.try(state.target, state.way) : this.chooseAgain();
+    if (state.phase === 'queued') return state.target.isLost ? this.chooseAgain() : this.try(state.target, state.way);
     if (state.phase !== 'pacing') return;
     const { connection, target } = state.attempt;
     state.phase = 'writing';
@@ -197,7 +199,8 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   head(status: number, reason: string, headers: RawHeaders): void {
-    const reply = new UpstreamReply(status, reason, headers, this.options.routed.route.stream);
+    const { routed } = this.options;
+    const reply = new UpstreamReply(status, reason, headers, routed.route.stream, routed.isCall);
     const target = this.accept(reply);
     if (target) this.listener.head(reply, target);
   }
@@ -224,8 +227,10 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     const { target, connection } = attempt;
     const { permit, routed } = this.options;
     if (reply.bindsConnection) connection.isBound = true;
-    target.health.replied(reply.status);
-    if (state.phase !== 'expired') permit.replied(target.settings.url, reply.status, reply.headers, reply.isStream);
+    if (!reply.isGrpc) target.health.replied(reply.status);
+    if (reply.isGrpc) permit.began(target.settings.url);
+    else if (state.phase !== 'expired')
+      permit.replied(target.settings.url, reply.status, reply.headers, reply.isStream);
     if (state.phase !== 'sent') return void (hasEnd(reply) || this.finish());
 
     this.state = { phase: 'receiving', attempt, reply };
@@ -258,9 +263,18 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     if (!('attempt' in state)) return;
     const isAwaited = 'reply' in state;
     this.stopTiming();
+    if (isAwaited && state.reply.isGrpc) this.callEnded(state.attempt.target, [...trailers, ...state.reply.headers]);
     if (isAwaited && state.reply.isStream) state.attempt.target.streams--;
     this.state = { phase: 'ended', attempt: state.attempt };
     if (isAwaited) this.listener.ended(trailers);
+  }
+
+  /** A call's status counts as the HTTP status that means the same. UNAVAILABLE is how a gRPC server says that it is down. */
+  private callEnded({ health, settings }: Target, trailers: RawHeaders): void {
+    const code = grpcCodeIn(trailers) ?? 'UNKNOWN';
+    if (code === 'UNAVAILABLE') health.failed('its calls end with UNAVAILABLE', true);
+    else health.replied(statusLike(code));
+    this.options.permit.replied(settings.url, statusLike(code), retryAfterIn(trailers));
   }
 
   released(): void {
@@ -283,6 +297,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     if (error instanceof MalformedReply) {
       return this.fail('upstream_failed', `${error.message}; lenient: true on the upstream accepts some such replies`);
     }
+    if (error instanceof Unprocessed && this.mayResend()) return this.chooseAgain();
     if (state.phase === 'writing' || state.phase === 'sent')
       this.retry(state.attempt, state.phase === 'sent', messageOf(error));
     else this.fail('upstream_failed', messageOf(error));
@@ -318,6 +333,12 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     else this.tryNext(cause);
   }
 
+  private mayResend(): boolean {
+    const { pool, permit, body } = this.options;
+    this.stopTiming();
+    return (body?.isRepeatable ?? true) && (this.retries ??= new Retries(pool, permit)).allowAfterRefusal();
+  }
+
   private mayRetry(target: Target, wasSent: boolean): boolean {
     return (this.retries ??= new Retries(this.options.pool, this.options.permit)).allow(target, wasSent);
   }
@@ -331,7 +352,7 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
 
   private expectData({ connection }: Attempt, reply: UpstreamReply): void {
     // A stream may be silent for ever. But while its upload is unfinished, its client could leave unseen.
-    if (reply.isStream && !this.options.body?.isIncomplete) return connection.deadline.suspend();
+    if (reply.isGrpc || (reply.isStream && !this.options.body?.isIncomplete)) return connection.deadline.suspend();
     this.progressedAt = this.options.clock.now();
     connection.deadline.set(this.progressedAt + this.options.routed.route.timeout.read);
   }
@@ -342,7 +363,9 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     const { permit, body, routed } = this.options;
     this.stopTiming();
     const isAtWork = 'reply' in state ? hasEnd(state.reply) : state.phase === 'sent' && !body?.isIncomplete;
-    if (!isAtWork || !permit.holdsSlot || routed.route.stream || !('attempt' in state)) return this.finish();
+    // A gRPC server is told of a cancellation, and stops.
+    if (!isAtWork || !permit.holdsSlot || routed.route.stream || routed.isCall || !('attempt' in state))
+      return this.finish();
     const { connection } = state.attempt;
     this.state = { phase, attempt: state.attempt };
     connection.deadline.set(this.progressedAt + 2 * routed.route.timeout.response);
@@ -350,7 +373,8 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
   }
 
   private fail(code: ProblemCode, cause: string): void {
-    if (!('reply' in this.state)) this.options.permit.failed(PROBLEMS[code][0], this.wasSent);
+    if (!('reply' in this.state) || this.state.reply.isGrpc)
+      this.options.permit.failed(PROBLEMS[code][0], this.wasSent);
     this.cancel();
     this.listener.failed(code, cause);
   }

@@ -1,5 +1,6 @@
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
 import t from 'tap';
 import { parseConfig } from '#weir/config/load/load';
 import { readConfigFile } from '#weir/config/load/text';
@@ -80,6 +81,8 @@ t.test('a file that is added, mended or removed is reloaded', async (t) => {
   const dir = write(folder(), { 'sites/a/site.yaml': answering('a') });
   const weir = await startWeir(t, { include: 'sites/*/site.yaml' }, { dir });
   const answers = (path, status) => until(async () => (await weir.send(path)).status === status, `${path}: ${status}`);
+  mkdirSync(join(dir, 'sites/b'));
+  await sleep(1500);
   write(dir, { 'sites/b/site.yaml': 'routes: [' });
   await weir.event(/not reloaded.*sites\/b\/site.yaml:1/s);
   write(dir, { 'sites/b/site.yaml': answering('b') });

@@ -16,7 +16,7 @@ t.test('past the bound, the reply that has stalled longest is cut', async (t) =>
 });
 
 t.test('past the bound, the signed-in connection that has been idle longest is closed', async (t) => {
-  const [closed, target] = [[], { isUp: true }];
+  const [closed, target] = [[], {}];
   const pool = {};
   const bound = new BoundConnections(2);
   const [a, b, c] = ['a', 'b', 'c'].map((name) => ({

@@ -45,6 +45,27 @@ t.test('a certificate is chosen by name, and a reload adds more', needs('openssl
   ]);
 });
 
+t.test('certificates with different types of key each serve their own name', needs('openssl'), async (t) => {
+  const [ec, rsa] = [certificate('ec.example').files, certificate('rsa.example', 'rsa:2048').files];
+  const { urls } = await startWeir(t, {
+    listen: [
+      { address, tls: [ec, rsa] },
+      { address, tls: [rsa, ec] },
+    ],
+    routes: ECHO,
+  });
+  for (const [index, url] of urls.entries()) {
+    const first = index === 0 ? 'ec.example' : 'rsa.example';
+    for (const maxVersion of ['TLSv1.2', 'TLSv1.3']) {
+      const served = ['ec.example', 'rsa.example', 'other.example', undefined].map((servername) =>
+        handshake(new URL(url).port, { servername, maxVersion }),
+      );
+      t.same(await Promise.all(served), ['ec.example', 'rsa.example', first, first]);
+    }
+    t.equal((await send(url, { servername: 'rsa.example', rejectUnauthorized: false })).text, '[127.0.0.1 https]');
+  }
+});
+
 t.test('the oldest version of TLS can be raised or lowered, for every certificate', needs('openssl'), async (t) => {
   const certificates = [certificate('a.example').files, certificate('b.example').files];
   const listen = ['1.3', undefined, '1.0'].map((min_version) => ({ address, tls: { certificates, min_version } }));

@@ -170,6 +170,18 @@ t.test('a cookie keeps a browser on its target, through a restart, until that is
   t.same(await tally(3, () => weir.send('/', { headers: cookieOf(moved) })), { b: 3 });
 });
 
+t.test("one browser's slow page costs nobody a session", async (t) => {
+  const [own, other] = [await service(t, (req, res) => req.url === '/slow' || res.end('own')), await named(t, 'other')];
+  const weir = await proxyTo(t, [own.url, other.url], {
+    upstream: { sticky: true },
+    routes: [{ upstream: 'service' }, { path: '/slow', upstream: 'service', timeout: { response: '200ms' } }],
+  });
+  const headers = cookieOf(await weir.send());
+  await Promise.all([1, 2, 3].map(() => weir.send('/slow', { headers })));
+  await weir.event(/is taken out/);
+  t.equal((await weir.send('/', { headers })).text, 'own');
+});
+
 t.test('a key is hashed alike by every gateway, and only the keys of a lost target move', async (t) => {
   const all = await Promise.all(['a', 'b', 'c'].map((name) => named(t, name)));
   const urls = all.map(({ url }) => url);

@@ -168,6 +168,25 @@ t.test('the old process keeps its slot until its request ends, or until it is ki
   t.match(await second, 'Error');
 });
 
+t.test('addresses carry over, in case lookups are failing', async (t) => {
+  const { port } = await service(t);
+  const HOSTS = join(folder({ hosts: '{ "app.test": { "addresses": ["127.0.0.1"] } }' }), 'hosts');
+  const env = { HOSTS, NODE_OPTIONS: `--import ${join(ROOT, 'test/support/hosts.js')}` };
+  const weir = await upgradable(t, { routes: [{ upstream: `http://app.test:${port}` }] }, { env });
+  writeFileSync(HOSTS, '{}');
+  await weir.upgrade();
+  await weir.exited;
+  t.equal((await weir.send()).status, 200);
+});
+
+t.test('SIGTERM straight after SIGUSR2 leaves nothing running', async (t) => {
+  const weir = await upgradable(t, { workers: 2, routes: [{ respond: 204 }] });
+  weir.child.kill('SIGUSR2');
+  t.equal(await weir.stop(), 0);
+  await until(() => weir.child.stderr.closed);
+  await t.rejects(weir.send(), { code: 'ECONNREFUSED' });
+});
+
 t.test('systemd is told which process is the service', async (t) => {
   const dir = folder({ 'systemd-notify': '#!/bin/sh\necho "$@" >> "$NOTIFY_SOCKET"\n' });
   chmodSync(join(dir, 'systemd-notify'), 0o755);

@@ -92,11 +92,15 @@ t.test('a rewrite uses groups and params, keeps the query, and never climbs out 
     { regex: '^/files(.*)', rewrite: '/static/{1}' },
     { path: '/bare/:id', rewrite: '/b/{param.id}?' },
     { path: '/v1', rewrite: '/v2{rest}' },
+    { path: '/own', rewrite: '/v2{rest}?k=1' },
+    { path: '/none', rewrite: '/v2{rest}?' },
   );
   t.equal(sentPath(world, '/item/7/a%26admin=1?x=y'), '/index.php?id=7&name=a%26admin%3D1&x=y');
   t.equal(sentPath(world, '/files/A%20b/c%3F.txt?x'), '/static/A%20b/c%3F.txt?x');
   t.equal(sentPath(world, '/bare/1?x'), '/b/1');
   t.equal(sentPath(world, '/v1/a?x'), '/v2/a?x');
+  t.equal(sentPath(world, '/own/a?x'), '/v2/a?k=1&x');
+  t.equal(sentPath(world, '/none/a?x'), '/v2/a');
   t.equal(sentPath(world, '/files../secret'), 400);
   check(t, hostile, (text) => {
     const path = sentPath(world, `/files${text}`);
@@ -123,6 +127,23 @@ t.test('a reply escapes what a client sent, as its type needs', async (t) => {
   const reply = on({ respond: { status: 418, headers, body: '{ip}' } }).send({ url: '/?q=a%0D%0A;b' });
   t.has(reply, { status: 418, body: client(1) });
   t.has(reply.headers, { 'x-echo': 'GET a%0D%0A;b {ip}', 'set-cookie': 'q=a%0D%0A%3Bb; Path=/', 'x-none': undefined });
+});
+
+t.test('a value stays text in a host, in a header that has URLs, and under a type from response_headers', async (t) => {
+  t.equal(
+    locationOf(on({ redirect: 'https://{query.a}{query.b}.example/' }), '/?a=evil.test&b=/x'),
+    'https://evil.test%2Fx.example/',
+  );
+  const headers = { Refresh: '0; url=/{query.q}', Link: '<{uri}>; rel=canonical', 'Set-Cookie': '{query.q}=1' };
+  const world = on({ respond: { headers, body: '<p>{query.q}' }, response_headers: { 'Content-Type': 'text/html' } });
+  const reply = world.send({ url: '//evil.test/?q=/<b>;' });
+  t.equal(reply.body, '<p>/&#60;b&#62;;');
+  t.has(reply.headers, {
+    refresh: '0; url=/%2F%3Cb%3E%3B',
+    link: '</evil.test/?q=/%3Cb%3E;>; rel=canonical',
+    'set-cookie': '%2F%3Cb%3E%3B=1',
+  });
+  t.equal(on({ redirect: 'https://{host}{uri}' }).send().status, 400, 'with no Host');
 });
 
 t.test('limits apply to a route that answers: they refuse it, delay it, and count its status', async (t) => {
@@ -213,6 +234,8 @@ t.test('mistakes are named', async (t) => {
   for (const [route, message] of [
     ["redirect: 'https://{hots}{uri}'", 'unknown placeholder "hots"; did you mean "host"?'],
     ['redirect: https://$host$request_uri', '$host is not filled in'],
+    ['redirect: https://{host}{uri}', 'a value with a placeholder needs quotes'],
+    ['respond: 200, response_headers: { A: {ip} }', 'if it is a placeholder, put it in quotes'],
     ['redirect: example.com', "write it like 'https://{host}{uri}'"],
     ['redirect: { to: /a, status: 200 }', 'must be at least 301'],
     [`regex: '^/(a)', rewrite: '/{2}', upstream: '${UPSTREAM}'`, 'unknown path parameter "2"'],

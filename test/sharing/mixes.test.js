@@ -73,3 +73,25 @@ for (const options of FLEETS) {
     });
   });
 }
+
+t.test('one long request at a cold start leaves the other slots to quick ones, of its own client too', async (t) => {
+  for (const [concurrency, size, clients] of [2, 4].flatMap((slots) => [
+    [slots, 1, 1],
+    [slots, 2, 1],
+    [slots, 2, 4],
+  ])) {
+    const fleet = new Fleet(protecting({ concurrency }), 20, { size, delay: 0.1, requestsPerCall: 1 });
+    fleet.send({ url: '/slow', takes: 12_000 });
+    fleet.advance(200);
+    const browse = (n) =>
+      fleet.send({
+        url: '/page',
+        from: client(1 + (n % clients)),
+        onFinished: () => fleet.clock.after(1, () => browse(n)),
+      });
+    [0, 1, 2, 3].forEach(browse);
+    fleet.advance(11_000);
+    const share = fleet.sent.length / ((concurrency - 1) * 550);
+    t.ok(share > 0.7, `${concurrency} slots, ${size} processes, ${clients} clients: ${share}`);
+  }
+});

@@ -33,9 +33,9 @@ export function folder(files = {}) {
   return dir;
 }
 
-export function certificate(name = 'localhost') {
+export function certificate(name = 'localhost', type = 'ec -pkeyopt ec_paramgen_curve:prime256v1') {
   const dir = folder();
-  const options = '-x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -out cert.pem -keyout key.pem';
+  const options = `-x509 -newkey ${type} -nodes -days 2 -out cert.pem -keyout key.pem`;
   const names = `subjectAltName=DNS:${name}${name === 'localhost' ? ',IP:127.0.0.1' : ''}`;
   execFileSync('openssl', ['req', ...options.split(' '), '-subj', `/CN=${name}`, '-addext', names], {
     cwd: dir,

@@ -1,5 +1,6 @@
 import type { z } from 'zod';
 import { listed } from '../../util/text.js';
+import { placeholderFor } from '../schema/templates.js';
 import type { Finding, Step } from './diagnostics.js';
 
 type Issue = z.core.$ZodIssue;
@@ -17,6 +18,8 @@ export function findingsOf(issues: readonly Issue[], base: Step[] = []): Finding
         // Alternatives differ in shape, so the one that the user meant is the one whose shape fits.
         return findingsOf(issue.errors.find((branch) => !shapesOfBranch(branch)) ?? [], path);
       case 'unrecognized_keys':
+        if (isPlaceholder(issue.input))
+          return [{ path, message: `to YAML, {${issue.keys[0]}} is a map; if it is a placeholder, put it in quotes` }];
         return issue.message.split('\n').map((message, i) => ({ path: [...path, issue.keys[i]!], message, at: 'key' }));
       case 'invalid_key':
         return issue.issues.map(({ message }) => ({ path, message, at: 'key' }));
@@ -24,6 +27,12 @@ export function findingsOf(issues: readonly Issue[], base: Step[] = []): Finding
         return [{ path, message: issue.message }];
     }
   });
+}
+
+/** As YAML reads `{ip}`. */
+function isPlaceholder(input: Record<string, unknown> = {}): boolean {
+  const [[key, value] = [], more] = Object.entries(input);
+  return value === null && !more && placeholderFor(key ?? '') !== undefined;
 }
 
 /** What would have fitted, if the issue is only that the value has the wrong shape. */

@@ -21,6 +21,9 @@ export function explainSyntaxError(error: YAMLError, line: string): string {
   const variable = /[[{,][^"']*?([^\s,[{"']*\$\{[^}]*\}[^\s,\]}]*)/.exec(line);
   if (variable) return `inside [ ] or { }, a value with a variable needs quotes: "${variable[1]}"`;
 
+  const template = /: +([^\s,{"']*\{\w[\w.-]*\}[^\s,]*)/.exec(line);
+  if (template) return `a value with a placeholder needs quotes, as in 'https://{host}{uri}'`;
+
   const address = /(?<!["'\w/])\[[0-9a-f:.]*:[0-9a-f:.]*\]:\d+/i.exec(line);
   if (address) return `an IPv6 address with a port needs quotes: "${address[0]}"`;
 

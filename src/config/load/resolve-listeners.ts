@@ -7,13 +7,13 @@ import { optionsFor } from './resolve-upstreams.js';
 
 export function resolveListeners({ listen, admin }: FileSettings, files: ConfigFiles, findings: Finding[]): Listener[] {
   const taken = admin ? [admin.address] : [];
-  return listen.map(({ address, name, tls, proxy_protocol = false }, index) => {
+  return listen.map(({ address, name, tls, http2 = false, proxy_protocol = false }, index) => {
     const { host, port } = address;
     if (port && taken.some((other) => other.port === port && (other.host === host || !other.host || !host))) {
       findings.push({ path: ['listen', index], message: `port ${port} is also used by admin or another listener` });
     }
     taken.push(address);
-    return { address, name, proxy_protocol, tls: tls && resolveTls(tls, ['listen', index, 'tls'], files) };
+    return { address, name, http2, proxy_protocol, tls: tls && resolveTls(tls, ['listen', index, 'tls'], files) };
   });
 }
 

@@ -65,6 +65,7 @@ const listener = section('in a listener', {
     .union([tls, z.array(certificate).min(1, 'is empty; give a certificate')])
     .optional()
     .describe('Serve https.'),
+  http2: flag.optional().describe('Serve HTTP/2 beside HTTP/1.1: by ALPN with TLS, and by prior knowledge without.'),
   proxy_protocol: flag
     .optional()
     .describe('Every connection starts with a PROXY header, whose address is believed from `trusted_proxies`.'),
@@ -114,6 +115,7 @@ export const clients = section('under clients', {
   max_connections: count(1, 10_000_000)
     .prefault(20_000)
     .describe('Open connections in one process, if it has the descriptors and memory.'),
+  max_streams: count(1, 10_000).prefault(128).describe('Requests in progress on one HTTP/2 connection.'),
   max_header_size: size
     .refine((bytes) => bytes >= 1024 && bytes <= 2 ** 20, 'must be from 1kb to 1MB')
     .prefault('64kb')

@@ -43,7 +43,7 @@ function parseTemplate(written: string): Template {
   return template;
 }
 
-function placeholderFor(word: string): Placeholder | undefined {
+export function placeholderFor(word: string): Placeholder | undefined {
   try {
     return URL_PARTS.find((part) => part === word) ?? parseKeyPart(/^\d+$/.test(word) ? `param.${word}` : word);
   } catch (error) {

@@ -102,13 +102,26 @@ const hostName = scalar({ title: 'host name', type: 'string' }, (value) =>
   HOST.test(value) ? value : reject('must be a host name, with no scheme or path'),
 );
 
-const health = section('under health', {
-  path: scalar({ title: 'path', type: 'string' }, pathWithQuery).describe(
-    'Asked for with GET. A status below 400 passes.',
-  ),
+const grpcService = scalar({ title: 'true or name', type: ['string', 'boolean'] }, (value) => {
+  if (isYes(value) || isNo(value)) return isYes(value) ? '' : undefined;
+  return /^[\w./-]{1,120}$/.test(value) ? value : reject('must be true, or the name of a service');
+});
+
+const healthSection = section('under health', {
+  grpc: grpcService.optional().describe("In place of `path`: gRPC's own check, of the whole server or of one service."),
+  path: scalar({ title: 'path', type: 'string' }, pathWithQuery)
+    .optional()
+    .describe('Asked for with GET. A status below 400 passes.'),
   host: hostName.optional().describe("The Host that it sends. By default the target's, or a name in `host_header`."),
   every: positiveDuration.prefault('5s').describe('The time between checks, and the longest that one may take.'),
 }).meta({ id: 'Health', description: 'Two failed checks take a target out; one that passes brings it back.' });
+
+const health = healthSection
+  .superRefine(({ path, grpc }, context) => {
+    if (path && grpc !== undefined) complain(context, ['grpc'], 'give path or grpc, not both');
+    if (!path && grpc === undefined) complain(context, ['path'], 'is missing');
+  })
+  .transform(({ path = '/grpc.health.v1.Health/Check', grpc, ...rest }) => ({ ...rest, path, service: grpc }));
 
 function pathWithQuery(value: string): string {
   return /^\/[!-~]*$/.test(value) ? value : reject('must start with a slash and hold no spaces, such as /ping');
@@ -135,10 +148,13 @@ const upstreamSection = section('in an upstream', {
   retries: count(0, 10).prefault(1).describe('Further tries after a failed connect, or of a request safe to repeat.'),
   health: health.optional().describe('Active checks.'),
   lenient: flag.prefault(false).describe('Accept replies that bend HTTP, at some cost in speed.'),
+  http2: flag.prefault(false).describe('Speak HTTP/2 to it, with TLS or without. gRPC needs this.'),
   chunked: flag.prefault(true).describe('With `false`, a request body is always sent with its length.'),
   protect: protect.optional().describe('A fair queue in front of the whole upstream.'),
 })
-  .superRefine(({ url, protect }, context) => {
+  .superRefine(({ url, protect, http2, lenient, health }, context) => {
+    if (http2 && lenient) complain(context, ['lenient'], 'is only for HTTP/1.1');
+    if (!http2 && health?.service !== undefined) complain(context, ['health', 'grpc'], 'needs http2: true');
     if (protect && !protect.rate && !protect.concurrency && !url.some(isCapped))
       complain(context, ['protect'], 'give rate, concurrency or both');
     if (url.every(({ weight }) => weight === 0)) complain(context, ['url'], 'some target needs a weight above 0');
@@ -155,7 +171,7 @@ export const upstream = upstreamSection.transform((settings) => {
 
 /** The upstream that a route's bare URL stands for. */
 export function upstreamAt(url: TargetSettings): UpstreamSettings {
-  return { url: [url], retries: 1, lenient: false, chunked: true };
+  return { url: [url], retries: 1, lenient: false, http2: false, chunked: true };
 }
 
 export type UpstreamSettings = z.output<typeof upstreamSection>;

@@ -5,6 +5,8 @@ import { every, type Clock, type Timer } from '../../util/time/clock.js';
 const POLL_EVERY = 200;
 /** Polls for which a file must stay the same, so that one being written in place is not read half done. */
 const QUIET_POLLS = 2;
+/** With more files than this, polls are skipped while nothing changes. */
+const FILES_PER_POLL = 100;
 
 type Stats = { ino: number; size: number; mtimeMs: number; ctimeMs: number } | undefined;
 
@@ -20,6 +22,7 @@ export class FileWatcher {
   private quietPolls = Infinity;
   private timer: Timer | undefined;
   private isPolling = false;
+  private skipped = 0;
 
   constructor(private readonly clock: Clock) {}
 
@@ -49,7 +52,8 @@ export class FileWatcher {
   }
 
   private async poll(onChange: () => void): Promise<void> {
-    if (this.isPolling) return;
+    if (this.isPolling || (this.quietPolls > QUIET_POLLS && ++this.skipped * FILES_PER_POLL < this.stamps.size)) return;
+    this.skipped = 0;
     this.isPolling = true;
     const { stamps } = this;
     this.quietPolls++;

@@ -10,7 +10,7 @@ import { guard, type Guarded } from '../../util/guard.js';
 import { Deadline } from '../../util/time/deadline.js';
 import { KB, SECOND } from '../../util/units.js';
 import { ORDINARY_HEAD, sizeOfHead } from '../buffers.js';
-import type { ClientConnection } from '../connections.js';
+import type { ClientConnection, ListenerIdentity } from '../connections.js';
 import type { ServerEnvironment } from '../server-environment.js';
 import type { Incoming } from './incoming.js';
 import { InputMeter } from './input-meter.js';
@@ -42,7 +42,7 @@ export class Http1Connection implements ClientConnection, Guarded {
   constructor(
     public socket: Socket,
     readonly peer: IpAddress,
-    readonly listener: { readonly scheme: 'http' | 'https'; readonly name: string | undefined },
+    readonly listener: ListenerIdentity,
     private readonly environment: ServerEnvironment,
   ) {
     this.address = this.peer.key(environment.config.ipv6_prefix);
@@ -143,6 +143,9 @@ export class Http1Connection implements ClientConnection, Guarded {
     else if (this.input.unparsed(this.socket.bytesRead) > 0) this.report('too_many_connections', cause);
     this.socket.destroy();
   }
+
+  /** Its next reply says that it is the last. */
+  windDown(): void {}
 
   closeSoon(): void {
     this.socket.destroySoon();

@@ -14,7 +14,7 @@ const MISTAKES: [start: string, cause: string][] = [
   ['PROXY ', 'it starts with a PROXY protocol line; turn that off in the load balancer'],
   ['\r\n\r\n\0\r\nQUIT\n', 'it starts with a PROXY protocol header; turn that off in the load balancer'],
   ['\x16\x03', 'it is TLS, and this listener is plain HTTP'],
-  ['PRI * HTTP/2', 'it is HTTP/2, and this listener speaks HTTP/1.1'],
+  ['PRI * HTTP/2', 'it is HTTP/2, and this listener does not have http2: true'],
 ];
 
 /** Why a connection's input is refused. Undefined if the client has only left. The cause never quotes the client. */

@@ -9,7 +9,13 @@ import { flushSoon, type Flushable } from '../../util/batch.js';
 import { guard } from '../../util/guard.js';
 import { KB } from '../../util/units.js';
 import { ORDINARY_HEAD } from '../buffers.js';
-import type { BodySink, Downstream, DownstreamBody, DownstreamListener } from '../downstream.js';
+import {
+  MAX_HEADERS,
+  type BodySink,
+  type Downstream,
+  type DownstreamBody,
+  type DownstreamListener,
+} from '../downstream.js';
 import type { Http1Connection } from './client-connection.js';
 import type { Incoming } from './incoming.js';
 import { hasBody, writeHead, writeWhole } from './write-head.js';
@@ -17,7 +23,6 @@ import { hasBody, writeHead, writeWhole } from './write-head.js';
 /** How Node has announced a request. */
 export type Opening = 'plain' | 'expects continue' | 'expects other' | 'upgrade';
 
-export const MAX_HEADERS = 1000;
 /** Up to this size, copying a body in beside its head is cheaper than writing the two apart. */
 const SMALL = 8 * KB;
 

@@ -128,6 +128,8 @@ export class Assessor {
 
   /** The level that a waiting ticket has now. If that sets it aside, `waitedFor` says why. */
   levelOf(ticket: Ticket, assessment: Assessment, now: number): number {
+    // While it waited, its words may have earned a kind apart from the one that is in doubt.
+    if (ticket.level >= DOUBTFUL) assessment.kind = assessment.kinds.recheck(ticket.applicant.words) ?? assessment.kind;
     const { client, kind } = assessment;
     const { slots, processes, isFair, leavesRoom } = this.figures;
     if (!isFair || !ticket.applicant.needsSlot) return 0;
@@ -140,7 +142,9 @@ export class Assessor {
     if (!leavesRoom) return 0;
     // Until a kind has been answered once, one client cannot fill every slot with it.
     const isUntried = kind.answeredAt === -Infinity && slots > 1;
-    if (isUntried && client.untried >= Math.max(1, Math.floor((slots - leastRoom(slots)) / processes))) {
+    // Another kind gets one try beyond that, or one long request would hold up all else that its client asks for.
+    const mostUntried = Math.max(1, Math.floor((slots - leastRoom(slots)) / processes)) + Number(kind.running === 0);
+    if (isUntried && client.untried >= mostUntried) {
       ticket.waitedFor = 'room';
       client.hasWaiters = kind.hasWaiters = true;
       return SET_ASIDE;
@@ -219,11 +223,12 @@ export class Assessor {
    * A kind that is not yet trusted counts as slow work. So that it can earn trust while slow work fills its room, one
    * slot more is lent to a request that has something in its favour: its client's record, or its kind's.
    */
-  private mayGoOnTrial({ applicant }: Ticket, { client, kind }: Assessment, now: number): boolean {
+  private mayGoOnTrial({ applicant }: Ticket, { client, kind, kinds }: Assessment, now: number): boolean {
     const { slots, mostSlow } = this.figures;
     if (kind.unanswered === 0 && kind.answeredAt > Math.max(this.running.troubledSince, now - SECOND)) return true;
     const hasRecord = client.answeredAt > -Infinity && client.lateRun === 0;
-    const isPromising = slots > 2 ? hasRecord || kind.expected !== undefined : hasRecord && kind.expected !== undefined;
+    const isTimed = kind.expected !== undefined;
+    const isPromising = slots > 2 ? hasRecord || isTimed : hasRecord && (isTimed || kinds.hasTimed(applicant.words));
     // One overdue request may be chance, in a kind that has done well before.
     const isUnspoilt = kind.unanswered === 0 || (kind.isProven && this.room.doubtfulRunning <= 1);
     return isPromising && isUnspoilt && this.room.openLevel(applicant.lane, slots, mostSlow, 1) === DOUBTFUL;

@@ -91,9 +91,19 @@ export class KindTree {
     return nearest(this.root, words, 0) ?? nearest(this.fallback.root, words, 0);
   }
 
+  /** The kind that `words` are of by now. It learns nothing of them. */
+  recheck(words: readonly number[]): Kind | undefined {
+    return words.reduce<Node | undefined>((node, word) => node?.byWord.get(word) ?? node?.other, this.root)?.kind;
+  }
+
+  /** Whether any kind that `words` fit, in either tree, has been answered, though it may not be proven yet. */
+  hasTimed(words: readonly number[]): boolean {
+    return [this, this.fallback].some(({ root }) => nearest(root, words, 0, ({ isKnown }) => isKnown));
+  }
+
   /** The proven kind that `words` would be of, if none of them had earned `kind` a branch of its own. */
   broaderThan(kind: Kind, words: readonly number[]): Kind | undefined {
-    return nearest(this.root, words, 0, kind);
+    return nearest(this.root, words, 0, (other) => other.isProven && other !== kind);
   }
 
   /** Each time it has grown by a quarter of its bound, so that what is in steady use always survives. */
@@ -114,13 +124,17 @@ export class KindTree {
   }
 }
 
+function isProven(kind: Kind): boolean {
+  return kind.isProven;
+}
+
 /** The most exact proven kind that `words` fit. Ids and numbers of any length count as alike. */
-function nearest(node: Node | undefined, words: readonly number[], depth: number, except?: Kind): Kind | undefined {
+function nearest(node: Node | undefined, words: readonly number[], depth: number, isFit = isProven): Kind | undefined {
   const word = words[depth];
-  if (!node || word === undefined) return node?.kind?.isProven && node.kind !== except ? node.kind : undefined;
-  let found = nearest(node.byWord.get(word), words, depth + 1, except);
-  if (found || isText(word)) return found ?? nearest(node.other, words, depth + 1, except);
+  if (!node || word === undefined) return node?.kind && isFit(node.kind) ? node.kind : undefined;
+  let found = nearest(node.byWord.get(word), words, depth + 1, isFit);
+  if (found || isText(word)) return found ?? nearest(node.other, words, depth + 1, isFit);
   if (!IDS.includes(word)) return undefined;
-  for (const id of IDS) if (id !== word) found ??= nearest(node.byWord.get(id), words, depth + 1, except);
+  for (const id of IDS) if (id !== word) found ??= nearest(node.byWord.get(id), words, depth + 1, isFit);
   return found;
 }

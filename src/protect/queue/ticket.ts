@@ -85,7 +85,7 @@ export class Ticket {
   constructor(
     readonly holder: TicketHolder,
     readonly applicant: Applicant,
-    readonly maxWait: number,
+    public maxWait: number,
   ) {}
 
   /** Returns `waited` the first time, and then 0. */

@@ -1,18 +1,30 @@
+import { once } from 'node:events';
 import { closeSync } from 'node:fs';
+import { createServer } from 'node:net';
 import type { Config } from '../../config/model.js';
-import type { OpenSocket } from '../../downstream/bind.js';
+import { bind, type OpenSocket } from '../../downstream/bind.js';
 import type { LocalBackend } from '../../stores/local-backend.js';
 import { CounterHeir } from '../../stores/memory/handover.js';
 import { LedgerSession } from '../../stores/primary/ledgers.js';
 import type { Legacy } from '../../stores/registry/registry.js';
+import type { Answers } from '../../upstream/targets/names.js';
 import { Channel } from '../../util/channel.js';
-import { clockOrigin, MARKER, socketNames, VERSION, type PredecessorApi, type SuccessorApi } from './protocol.js';
+import {
+  addressesOf,
+  clockOrigin,
+  MARKER,
+  socketNames,
+  VERSION,
+  type PredecessorApi,
+  type SuccessorApi,
+} from './protocol.js';
 
 /** A new process's handle on the one whose place it takes. */
 export class Predecessor {
   /** Resolves once it has ended, and all that it held is free. */
   readonly ended: Promise<void>;
   legacy: Legacy | undefined;
+  answers: Answers = [];
   private readonly channel: Channel<PredecessorApi>;
   private readonly api: Partial<SuccessorApi> = { ping: () => {} };
   private sockets = new Map<string, OpenSocket>();
@@ -35,10 +47,11 @@ export class Predecessor {
     if (!process.env[MARKER] || !process.connected) return undefined;
     delete process.env[MARKER];
     const predecessor = new Predecessor();
-    const { origin, sockets, registry } = await predecessor.channel.ask('begin', [VERSION]);
+    const { origin, sockets, registry, answers } = await predecessor.channel.ask('begin', [VERSION]);
     predecessor.shift = origin - clockOrigin();
     predecessor.sockets = new Map(sockets);
     predecessor.legacy = registry;
+    predecessor.answers = answers;
     for (const [, socket] of sockets) predecessor.unclaimed.add(socket);
     return predecessor;
   }
@@ -48,6 +61,19 @@ export class Predecessor {
     const sockets = socketNames(config).map((name) => this.sockets.get(name));
     for (const socket of sockets) if (socket) this.unclaimed.delete(socket);
     return sockets;
+  }
+
+  /**
+   * Once this process has accepted a connection, its failure would cut requests. So it tries its new addresses first.
+   * @throws Failure
+   */
+  async tryAddresses(config: Config): Promise<void> {
+    const sockets = this.socketsFor(config);
+    for (const address of addressesOf(config).filter((_, index) => !sockets[index])) {
+      const server = createServer((socket) => socket.destroy());
+      await bind(server, address, 'http');
+      await once(server.close(), 'close');
+    }
   }
 
   /** Fetches its counters and ledgers into `local`, which then follows what it spends for as long as it lives. */

@@ -12,11 +12,13 @@
  * Until `serving`, the old process serves as before, and takes everything back if the new one ends.
  */
 import type { Config } from '../../config/model.js';
+import type { Address } from '../../config/schema/server.js';
 import type { OpenSocket } from '../../downstream/bind.js';
 import type { Bulletin, Call } from '../../protect/sharing/coordinator.js';
 import type { CounterCopies, Movement } from '../../stores/memory/handover.js';
 import type { LedgersState } from '../../stores/primary/ledgers.js';
 import type { Legacy } from '../../stores/registry/registry.js';
+import type { Answers } from '../../upstream/targets/names.js';
 import type { MaybePromise } from '../../util/maybe-promise.js';
 import { systemClock } from '../../util/time/clock.js';
 
@@ -29,6 +31,7 @@ export interface Inheritance {
   origin: number;
   sockets: [name: string, socket: OpenSocket][];
   registry: Legacy;
+  answers: Answers;
 }
 
 export interface PredecessorApi {
@@ -54,8 +57,15 @@ export function clockOrigin(): number {
   return Number(process.hrtime.bigint()) / 1e6 - systemClock.now();
 }
 
-/** What each listener's socket is known by, and last the admin port's. A port of 0 says too little by itself. */
-export function socketNames({ listen, admin }: Config): string[] {
-  const addresses = [...listen, ...(admin ? [admin] : [])].map(({ address }) => address);
-  return addresses.map(({ host = '*', port }, i) => `${host} ${port || (i < listen.length ? `any ${i}` : 'admin')}`);
+/** Each listener's, and last the admin port's. */
+export function addressesOf({ listen, admin }: Config): Address[] {
+  return [...listen, ...(admin ? [admin] : [])].map(({ address }) => address);
+}
+
+/** What the socket at each of `addressesOf` is known by. A port of 0 says too little by itself. */
+export function socketNames(config: Config): string[] {
+  const { listen } = config;
+  return addressesOf(config).map(
+    ({ host = '*', port }, i) => `${host} ${port || (i < listen.length ? `any ${i}` : 'admin')}`,
+  );
 }

@@ -2,14 +2,15 @@ import { spawn, type ChildProcess } from 'node:child_process';
 import type { OpenSocket } from '../../downstream/bind.js';
 import type { LocalBackend } from '../../stores/local-backend.js';
 import { CounterSender } from '../../stores/memory/handover.js';
-import { Channel } from '../../util/channel.js';
+import { Channel, NoAnswer } from '../../util/channel.js';
 import { Failure } from '../../util/errors.js';
 import { systemClock } from '../../util/time/clock.js';
-import { MINUTE } from '../../util/units.js';
+import { MINUTE, SECOND } from '../../util/units.js';
 import type { Supervisor } from '../supervisor.js';
 import { clockOrigin, MARKER, socketNames, VERSION, type PredecessorApi, type SuccessorApi } from './protocol.js';
 
 const TIME_TO_START = 2 * MINUTE;
+const TIME_TO_ANSWER = 6 * SECOND;
 /** After the three standard streams and the channel. */
 const FIRST_SOCKET = 4;
 
@@ -23,6 +24,7 @@ export class Successor {
   private readonly channel: Channel<SuccessorApi>;
   private sender: CounterSender | undefined;
   private released: Promise<void> | undefined;
+  private isServing = false;
   private endedBecause: string | undefined;
 
   /** @param sockets those of `socketNames`, in order */
@@ -41,11 +43,18 @@ export class Successor {
           names[i]!,
           { fd: FIRST_SOCKET + i, port },
         ]);
-        return { version: VERSION, origin: clockOrigin(), sockets: inherited, registry: supervisor.registry.legacy };
+        const answers = await supervisor.runner.answers();
+        return {
+          version: VERSION,
+          answers,
+          origin: clockOrigin(),
+          sockets: inherited,
+          registry: supervisor.registry.legacy,
+        };
       },
       transfer: () => this.transfer(),
       publish: (upstream, bulletin) => local.ledgers.publish(upstream, bulletin),
-      serving: served.give,
+      serving: () => ((this.isServing = true), served.give()),
       stop: stopped.give,
     };
     // The path as it was given, so that a link to the installed version is followed afresh.
@@ -98,7 +107,12 @@ export class Successor {
     });
     await this.sender.start();
     channel.tell('adoptLedgers', local.ledgers.state);
-    local.ledgers.keeper = (upstream, call) => channel.ask('allot', upstream, call);
+    local.ledgers.keeper = (upstream, call) =>
+      channel.askWithin(TIME_TO_ANSWER, 'allot', upstream, call).catch((error: Error) => {
+        // Without answers, this process would soon have no slots.
+        if (error instanceof NoAnswer && !this.isServing) this.abort('it had stopped answering');
+        throw error;
+      });
   }
 
   private detach(): void {

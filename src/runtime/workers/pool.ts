@@ -11,6 +11,8 @@ import type { EventLog } from '../../telemetry/event-log.js';
 import { LogSink } from '../../telemetry/log-sink.js';
 import { countersOf, mergeSnapshots } from '../../telemetry/merge.js';
 import type { Snapshot } from '../../telemetry/snapshot.js';
+import type { Answers } from '../../upstream/targets/names.js';
+import type { GatewayOptions } from '../gateway.js';
 import type { Runner } from '../runner.js';
 import { isPipe, setUpCluster, WorkerProcess } from './worker-process.js';
 
@@ -37,12 +39,11 @@ export class WorkerPool implements Runner {
   private restarts = 0;
   private state: 'starting' | 'running' | 'draining' = 'starting';
 
-  /** @param name what the gateway calls itself in Via */
   constructor(
     private config: Config,
     private readonly backend: LocalBackend,
     private readonly log: EventLog,
-    private readonly name: string,
+    private readonly options: GatewayOptions,
   ) {
     this.primary = new PrimaryStore(backend.store, backend.standby, backend.ledgers);
     setUpCluster();
@@ -75,6 +76,10 @@ export class WorkerPool implements Runner {
     } finally {
       for (const handle of handles) handle.close();
     }
+  }
+
+  async answers(): Promise<Answers> {
+    return (await this.responsive[0]?.channel.askWithin(DEADLINES.inquire, 'answers')) ?? [];
   }
 
   /** Workers always share through the ledgers. */
@@ -171,7 +176,7 @@ export class WorkerPool implements Runner {
     try {
       if (this.state === 'draining') throw new Failure('the gateway is shutting down');
       if (!hasEnded) this.workers.add(worker);
-      const options = { name: this.name, isReplacement: this.state === 'running' };
+      const options = { ...this.options, isReplacement: this.state === 'running' };
       const sockets = this.inherited.map((socket) => socket && { ...socket, mayBeClosed: options.isReplacement });
       const urls = await worker.channel.askWithin(
         DEADLINES.start,

@@ -12,7 +12,7 @@ import { createEventLog } from '../../telemetry/event-log.js';
 import { Gateway, type GatewayOptions } from '../gateway.js';
 
 const log = createEventLog();
-let primary: PrimaryBackend;
+let primary: PrimaryBackend | undefined;
 /** Calls that come while it is starting wait for it. */
 let gateway: Promise<Gateway>;
 
@@ -28,6 +28,7 @@ const api = {
   sendSockets: async () => {
     for (const handle of (await gateway).handles) process.send!('socket', handle as never);
   },
+  answers: async () => (await gateway).answers(),
   configure: async (config: Config) => (await gateway).configure(config),
   ping: () => true,
   reopenLogs: async () => (await gateway).reopenLogs(),
@@ -35,7 +36,7 @@ const api = {
   inquire: async (inquiries: Inquiry[], reset: boolean) => (await gateway).inquire(inquiries, reset),
   drain: async (timeout: number) => (await gateway).drain(timeout),
   retire: async (timeout: number) => (await gateway).retire(timeout),
-  publish: (upstream: string, bulletin: Bulletin) => primary.listeners.tell(upstream, bulletin),
+  publish: (upstream: string, bulletin: Bulletin) => primary?.listeners.tell(upstream, bulletin),
 };
 
 export type WorkerApi = typeof api;

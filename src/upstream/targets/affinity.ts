@@ -13,9 +13,9 @@ const NONE: readonly Target[] = [];
 export abstract class Affinity {
   private target: Target | undefined;
 
-  /** Its own target while that is up, whether or not it is busy or paused; otherwise the one that it moves to. */
+  /** Its own target unless that is lost, whether or not it is busy or paused; otherwise the one that it moves to. */
   choose(avoid = NONE): Target | undefined {
-    const isFit = (target: Target): boolean => target.isUp && !avoid.includes(target);
+    const isFit = (target: Target): boolean => !target.isLost && !avoid.includes(target);
     return this.target && isFit(this.target) ? this.target : (this.target = this.find(isFit, avoid));
   }
 

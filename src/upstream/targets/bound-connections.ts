@@ -43,7 +43,7 @@ export class BoundConnections {
   /** The connection that this client's next request to `pool` must use, if there is one. */
   take(session: ClientSession, pool: Pool, client: string): Binding | undefined {
     const binding = this.size > 0 ? this.remove(session, pool) : undefined;
-    if (!binding || (binding.client === client && binding.connection.isReusable && binding.target.isUp)) {
+    if (!binding || (binding.client === client && binding.connection.isReusable && !binding.target.isLost)) {
       return binding;
     }
     binding.connection.close();

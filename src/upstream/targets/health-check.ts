@@ -1,11 +1,16 @@
+import { grpcCodeIn, type GrpcCode } from '../../http/grpc.js';
+import type { RawHeaders } from '../../http/headers.js';
 import { messageOf } from '../../util/errors.js';
 import type { Connection, Receiver } from '../transport/connection.js';
 import { isOwnShortage } from '../transport/dialer.js';
+import { GRPC_HEALTH_HEADERS, healthRequest, saysServing } from './grpc-health.js';
 import type { CheckResult } from './health.js';
 
 export interface CheckRequest {
   path: string;
   host: string;
+  /** Set for a check by gRPC's own protocol. */
+  service: string | undefined;
   dueAt: number;
 }
 
@@ -14,6 +19,8 @@ export class HealthCheck implements Receiver {
   private connection: Connection | undefined;
   private isReused = false;
   private status: number | undefined;
+  private grpcCode: GrpcCode | undefined;
+  private start = Buffer.alloc(0);
 
   constructor(
     private readonly request: CheckRequest | undefined,
@@ -26,9 +33,13 @@ export class HealthCheck implements Receiver {
     }
     [this.connection, this.isReused] = [connection, isReused];
     if (!this.request || !this.done) return this.conclude({ outcome: 'passed' });
-    const { path, host } = this.request;
+    const { path, host, service } = this.request;
     const headers = ['Host', host, 'User-Agent', 'weir-health-check'];
-    connection.send({ method: 'GET', path, headers, body: null }, this);
+    if (service === undefined) return connection.send({ method: 'GET', path, headers, body: null }, this);
+    connection.send(
+      { method: 'POST', path, headers: [...headers, ...GRPC_HEALTH_HEADERS], body: healthRequest(service) },
+      this,
+    );
   }
 
   skip(): void {
@@ -41,16 +52,19 @@ export class HealthCheck implements Receiver {
 
   progressed(): void {}
 
-  head(status: number): void {
+  head(status: number, _reason: string, headers: RawHeaders): void {
     this.status = status;
+    this.grpcCode = grpcCodeIn(headers);
   }
 
-  data(): boolean {
+  data(chunk: Buffer): boolean {
+    if (this.start.length < 16) this.start = Buffer.concat([this.start, chunk.subarray(0, 16)]);
     return true;
   }
 
-  ended(): void {
-    this.conclude(this.status! < 400 ? { outcome: 'passed' } : { outcome: 'unwell', cause: `status ${this.status}` });
+  ended(trailers: RawHeaders): void {
+    const cause = this.status! >= 400 ? `status ${this.status}` : this.grpcFault(grpcCodeIn(trailers) ?? this.grpcCode);
+    this.conclude(cause ? { outcome: 'unwell', cause } : { outcome: 'passed' });
   }
 
   released(): void {}
@@ -67,6 +81,11 @@ export class HealthCheck implements Receiver {
 
   timedOut(): void {
     this.conclude({ outcome: 'silent', cause: 'no reply in time' });
+  }
+
+  private grpcFault(code: GrpcCode | undefined): string | undefined {
+    if (this.request?.service === undefined) return undefined;
+    return code !== 'OK' ? `gRPC status ${code ?? 'none'}` : saysServing(this.start) ? undefined : 'it is not serving';
   }
 
   private conclude(result: CheckResult): void {

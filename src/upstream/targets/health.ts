@@ -9,6 +9,8 @@ const RECONNECT_EVERY = 250;
 /** One that takes connections but fails requests sits out this long, twice as long each time, up to a bound. */
 const FIRST_BENCH = SECOND;
 const LONGEST_BENCH = 30 * SECOND;
+/** One user's slow page can bench a sound server. It loses its sessions only if it is benched this often with no reply between. */
+const BENCHES_UNTIL_LOST = 3;
 
 /** `unwell`: the target answered 400 or above. `skipped`: the check says nothing of the target. */
 export type CheckResult =
@@ -32,7 +34,9 @@ export class Health {
   private failedChecks = 0;
   /** Checks that have ended since a request last got a reply below 500. */
   private checksSinceSuccess = Infinity;
-  private bench = FIRST_BENCH;
+  /** How often it has been benched since its last reply. */
+  private benches = 0;
+  private isOnBench = false;
   private timer: Timer | undefined;
   private isChecking = false;
   private isStopped = false;
@@ -53,6 +57,11 @@ export class Health {
     this.timer?.cancel();
   }
 
+  /** Whether it is so surely down that its sticky clients should move. */
+  get isLost(): boolean {
+    return !this.isUp && !(this.isOnBench && this.benches < BENCHES_UNTIL_LOST);
+  }
+
   /** Whether the last request got no reply. */
   get isFailing(): boolean {
     return this.failedRequests > 0;
@@ -61,7 +70,7 @@ export class Health {
   replied(status: number): void {
     if (status < 500) this.checksSinceSuccess = 0;
     this.failedRequests = 0;
-    this.bench = FIRST_BENCH;
+    this.benches = 0;
   }
 
   /** @param reached whether the request got as far as the target */
@@ -69,9 +78,10 @@ export class Health {
     if (++this.failedRequests < FAILED_REQUESTS || !this.isUp || this.isStopped) return;
     // One slow or broken endpoint must not take out the last target.
     if (reached && this.hooks.isLast()) return;
+    const bench = reached ? Math.min(FIRST_BENCH * 2 ** this.benches++, LONGEST_BENCH) : RECONNECT_EVERY;
+    this.isOnBench = reached;
     this.set(false, cause);
-    this.checkIn(reached ? this.bench : RECONNECT_EVERY);
-    if (reached) this.bench = Math.min(this.bench * 2, LONGEST_BENCH);
+    this.checkIn(bench);
   }
 
   private set(isUp: boolean, cause: string): void {
@@ -96,6 +106,7 @@ export class Health {
     if (result.outcome === 'passed') this.set(true, 'it answers again');
     if (result.outcome === 'passed' || ('cause' in result && this.isOverruled(result.outcome))) this.failedChecks = 0;
     else if ('cause' in result && ++this.failedChecks >= FAILED_CHECKS) {
+      this.isOnBench = false;
       this.set(false, `its health check failed: ${result.cause}`);
     }
     this.checksSinceSuccess++;

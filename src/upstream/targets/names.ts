@@ -10,12 +10,13 @@ const LEAST_GAP = SECOND / 2;
 const SLOW = SECOND;
 const MOST_ADDRESSES = 1000;
 
+/** The addresses of each name. */
+export type Answers = [host: string, addresses: readonly LookupAddress[]][];
+
 type Waiter = (error: Error | undefined) => void;
 
 /** A host name, and the addresses that it had when a lookup last succeeded. */
 export class Name {
-  /** Empty until the first answer. The family that the system prefers comes first. */
-  addresses: readonly LookupAddress[] = [];
   private error: Error | undefined;
   private readonly waiters = new Set<Waiter>();
   private state: 'resting' | 'looking' | 'closed' = 'resting';
@@ -24,8 +25,10 @@ export class Name {
   private reportedAt = -Infinity;
   private timer: Timer | undefined;
 
+  /** @param addresses empty until the first answer. The family that the system prefers comes first. */
   constructor(
     readonly host: string,
+    public addresses: readonly LookupAddress[],
     private readonly names: Names,
   ) {}
 
@@ -109,10 +112,19 @@ export class Names {
     readonly onChange: (name: Name) => void,
   ) {}
 
+  get answers(): Answers {
+    return Array.from(this.byHost, ([host, { addresses }]) => [host, addresses]);
+  }
+
+  /** Starts from a predecessor's answers, in case lookups are failing. */
+  inherit(answers: Answers): void {
+    for (const [host, addresses] of answers) this.byHost.set(host, new Name(host, addresses, this));
+  }
+
   /** From now on, it follows just these. */
   follow(hosts: Iterable<string>): void {
     const former = this.byHost;
-    this.byHost = new Map(Array.from(hosts, (host) => [host, former.get(host) ?? new Name(host, this)]));
+    this.byHost = new Map(Array.from(hosts, (host) => [host, former.get(host) ?? new Name(host, [], this)]));
     for (const [host, name] of former) if (!this.byHost.has(host)) name.close();
     for (const name of this.byHost.values()) name.refresh();
   }

@@ -37,7 +37,8 @@ export class Pool implements TargetOwner {
 
   /** A target keeps its connections and health unless the way to reach it has changed. */
   configure(upstream: Upstream, secret = ''): void {
-    const isSameWay = upstream.lenient === this.upstream.lenient && isDeepStrictEqual(upstream.tls, this.upstream.tls);
+    const wayOf = ({ lenient, http2, tls }: Upstream): unknown => [lenient, http2, tls];
+    const isSameWay = isDeepStrictEqual(wayOf(upstream), wayOf(this.upstream));
     this.upstream = upstream;
     this.secret = secret;
     this.isCapped = upstream.url.some(isCapped);
@@ -90,7 +91,7 @@ export class Pool implements TargetOwner {
     if (!this.isCapped) return;
     // A sticky request has its target's slot before it asks for the upstream's.
     service.limitTo(upstream.sticky ? Infinity : slotsOf(this.inUse.map(({ settings }) => settings)));
-    for (const target of targets) if (!target.isUp) target.gate?.refuseWaiting('upstream_down');
+    for (const target of targets) if (target.isLost) target.gate?.refuseWaiting('upstream_down');
   }
 
   /** Closes idle connections, so that no target has more than `count` in all. */

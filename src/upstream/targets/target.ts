@@ -9,6 +9,7 @@ import type { Clock } from '../../util/time/clock.js';
 import { SECOND } from '../../util/units.js';
 import type { Connection } from '../transport/connection.js';
 import { isOwnShortage } from '../transport/dialer.js';
+import { Http2Transport } from '../transport/http2-transport.js';
 import { DualStackTransport, UnresolvedTransport } from '../transport/named-transports.js';
 import { Http1Transport, type Purpose, type Transport } from '../transport/transport.js';
 import type { Endpoint } from './endpoints.js';
@@ -104,6 +105,11 @@ export class Target {
     return this.health.isUp && this.state !== 'retired';
   }
 
+  /** Whether even the requests that stick to it must go elsewhere. */
+  get isLost(): boolean {
+    return this.health.isLost || this.state === 'retired';
+  }
+
   /** Whether a request would have a slot there at once. */
   get hasRoom(): boolean {
     return this.gate?.hasFreeSlot ?? true;
@@ -117,7 +123,10 @@ export class Target {
     const isSame = endpoint.addresses.join() === this.endpoint.addresses.join();
     this.settings = settings;
     this.endpoint = endpoint;
-    if (!isSame) this.transport = this.newTransport();
+    if (!isSame) {
+      this.transport.close?.();
+      this.transport = this.newTransport();
+    }
     this.health.configure(this.upstream.health);
   }
 
@@ -136,12 +145,13 @@ export class Target {
   takeIdle(): Connection | undefined {
     let connection = this.idle.pop();
     while (connection && !connection.isReusable) connection = this.idle.pop();
-    return connection;
+    return connection ?? this.transport.spare?.();
   }
 
   /** For a connection that has carried an exchange to its end. */
   putBack(connection: Connection, now: number): void {
-    if (this.state !== 'open' || connection.isBound || !connection.isReusable) return connection.close();
+    if (this.state !== 'open' || connection.isBound || !connection.isReusable || this.upstream.http2)
+      return connection.close();
     // Spare connections close oldest first, so this is where they are found.
     if (this.idle[0]?.isReusable === false) this.idle.shift();
     this.idle.push(connection);
@@ -151,7 +161,7 @@ export class Target {
   /** As a Transport's `open`. */
   connect(purpose: Purpose, timeout: number, done: (result: Connection | Error) => void): () => void {
     // A server with a thread for each connection would leave a new one waiting behind an idle one, or behind a check.
-    if (this.upstream.protect?.concurrency) this.takeIdle()?.close();
+    if (this.upstream.protect?.concurrency && !this.upstream.http2) this.takeIdle()?.close();
     if (this.isFull) this.check?.skip();
     return this.transport.open(purpose, timeout, (result) => {
       if (result instanceof Error && isOwnShortage(result)) this.environment.closeIdleConnections();
@@ -173,6 +183,7 @@ export class Target {
   close(): void {
     this.state = 'closed';
     this.health.stop();
+    this.transport.close?.();
     this.closeIdleConnections();
   }
 
@@ -197,7 +208,8 @@ export class Target {
   private newTransport(): Transport {
     const { settings, upstream, name, endpoint } = this;
     const { clock } = this.environment;
-    const at = (address?: string): Transport => new Http1Transport(settings, address, upstream, clock);
+    const at = (address?: string): Transport =>
+      new (upstream.http2 ? Http2Transport : Http1Transport)(settings, address, upstream, clock);
     const [first, second] = endpoint.addresses;
     if (name && !first) return new UnresolvedTransport(name, clock);
     return second ? new DualStackTransport([at(first), at(second)], clock) : at(first);
@@ -207,6 +219,7 @@ export class Target {
     const { health, timeout } = this.upstream;
     const request = health && {
       path: joinPaths(this.settings.basePath, health.path),
+      service: health.service,
       host: health.host ?? this.hostFor(undefined),
       dueAt: this.environment.clock.now() + health.every,
     };

@@ -1,8 +1,6 @@
-import type { Socket } from 'node:net';
 import type { Duplex, Readable } from 'node:stream';
 import type { Clock } from '../../util/time/clock.js';
 import { Deadline } from '../../util/time/deadline.js';
-import { codeOf } from '../../util/errors.js';
 import { flushSoon } from '../../util/batch.js';
 import { guard, type Guarded } from '../../util/guard.js';
 import type { RawHeaders } from '../../http/headers.js';
@@ -44,44 +42,27 @@ export interface Receiver extends Guarded {
 /** The upstream's reply is not strict HTTP/1.1, though `lenient` might accept it. */
 export class MalformedReply extends Error {}
 
-/** One open socket to a target, with an HTTP client on it. It carries one exchange at a time. */
+/** The upstream has said that it did not act on the request, which is therefore safe to send again. */
+export class Unprocessed extends Error {}
+
+/** A way to a target that carries one exchange at a time: a socket, or a stream of an HTTP/2 session. */
 export abstract class Connection {
   /** The receiver's to set. With no receiver, it closes the connection. */
   readonly deadline: Deadline;
   /** Once set, it may be signed in as one client, and must never serve another. */
   isBound = false;
-  /** Set if its input has ended in a reset. A reply with no length must not pass for whole then. */
-  protected reset: Error | undefined;
   private receiver: Receiver | undefined;
-  private toleratesWriteErrors = false;
 
-  constructor(
-    readonly socket: Socket,
-    clock: Clock,
-  ) {
-    this.deadline = new Deadline(clock, () =>
-      this.receiver ? this.tell((receiver) => receiver.timedOut()) : this.close(),
-    );
-    socket.once('close', () => this.deadline.cancel());
-    // Node may report a reset as an ordinary end. But after a reset, a TCP socket no longer has a peer.
-    socket.once('end', () => {
-      if (socket.localPort !== undefined && socket.remotePort === undefined)
-        this.reset = new Error('the connection was reset');
-    });
+  constructor(clock: Clock) {
+    this.deadline = new Deadline(clock, () => this.timedOut());
   }
 
   /** Whether another request can follow. */
-  get isReusable(): boolean {
-    return this.socket.writable && this.socket.readable;
-  }
+  abstract get isReusable(): boolean;
 
   send(request: Outgoing, receiver: Receiver): void {
     this.receiver = receiver;
     this.deadline.suspend();
-    if (request.body && !this.toleratesWriteErrors) {
-      this.toleratesWriteErrors = true;
-      readOnAfterWriteErrors(this.socket);
-    }
     this.write(request);
   }
 
@@ -90,12 +71,19 @@ export abstract class Connection {
     this.receiver = undefined;
     // It may have been set again since the socket closed, while the rest of a reply was passed on.
     this.deadline.cancel();
-    this.socket.destroy();
+    this.destroy();
   }
 
   abstract resume(): void;
 
   protected abstract write(request: Outgoing): void;
+
+  protected abstract destroy(): void;
+
+  protected timedOut(): void {
+    if (this.receiver) this.tell((receiver) => receiver.timedOut());
+    else this.close();
+  }
 
   /** Every event reaches the receiver through here, so that a throw in it ends only its own request. */
   protected tell(event: (receiver: Receiver) => void): void {
@@ -141,21 +129,4 @@ class Release {
   crash(error: unknown): void {
     this.receiver.crash(error);
   }
-}
-
-/**
- * An upstream that refuses an upload answers and closes without reading it. Our next write then fails, and Node
- * would destroy the socket with that answer still unread. So the write is left hanging, and reading ends the exchange.
- */
-function readOnAfterWriteErrors(socket: Socket): void {
-  type Done = (error?: Error | null) => void;
-  const unlessPeerClosed =
-    (done: Done): Done =>
-    (error) => {
-      if (codeOf(error) !== 'EPIPE' && codeOf(error) !== 'ECONNRESET') done(error);
-    };
-  const write = socket._write.bind(socket);
-  const writev = socket._writev!.bind(socket);
-  socket._write = (chunk, encoding, done) => write(chunk, encoding, unlessPeerClosed(done));
-  socket._writev = (chunks, done) => writev(chunks, unlessPeerClosed(done));
 }

@@ -23,6 +23,7 @@ export class Dialer {
     private readonly address: string | undefined,
     private readonly tlsSettings: Upstream['tls'],
     private readonly clock: Clock,
+    private readonly protocols = ['http/1.1'],
   ) {}
 
   /** Calls `done` once, asynchronously. Returns a function that cancels, after which `done` is not called. */
@@ -60,7 +61,7 @@ export class Dialer {
       secureContext: createSecureContext(this.tlsSettings),
       // RFC 6066 allows no address here; Node then verifies the certificate against `host`.
       servername: isIP(name) ? undefined : name,
-      ALPNProtocols: ['http/1.1'],
+      ALPNProtocols: this.protocols,
       rejectUnauthorized: true,
     });
     return connectTls({ ...options, ...tls })

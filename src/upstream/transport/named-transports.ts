@@ -39,6 +39,14 @@ export class DualStackTransport implements Transport {
     private readonly clock: Clock,
   ) {}
 
+  spare(): Connection | undefined {
+    return this.ways[0].spare?.();
+  }
+
+  close(): void {
+    for (const way of this.ways) way.close?.();
+  }
+
   open(purpose: Purpose, timeout: number, done: Done): () => void {
     const [usual, other] = this.ways;
     const startedAt = this.clock.now();

@@ -3,7 +3,8 @@ import type { Socket } from 'node:net';
 import { Readable } from 'node:stream';
 import { firstHeader, type RawHeaders } from '../../http/headers.js';
 import type { Clock } from '../../util/time/clock.js';
-import { Connection, MAX_REPLY_HEAD, type Outgoing } from './connection.js';
+import { MAX_REPLY_HEAD, type Outgoing } from './connection.js';
+import { SocketConnection } from './socket-connection.js';
 
 /** Without a length, Node would send any other method in chunks, even with no body. */
 const BODILESS_METHODS = ['GET', 'HEAD', 'DELETE', 'OPTIONS', 'TRACE'];
@@ -12,7 +13,7 @@ const BODILESS_METHODS = ['GET', 'HEAD', 'DELETE', 'OPTIONS', 'TRACE'];
  * Node's own client, whose parser can be lenient. It serves one exchange, since a server that bends HTTP cannot be
  * trusted to mark where a reply ends.
  */
-export class NodeConnection extends Connection {
+export class NodeConnection extends SocketConnection {
   private reply: IncomingMessage | undefined;
 
   constructor(

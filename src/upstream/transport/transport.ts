@@ -11,14 +11,24 @@ import { TunnelConnection } from './tunnel-connection.js';
 import { UndiciConnection } from './undici-connection.js';
 import { WebSocketConnection } from './websocket-connection.js';
 
-export type Purpose = 'request' | 'websocket' | 'tunnel';
+/** `sign-in`: a request that may sign in its connection, and so cannot share one. */
+export type Purpose = 'request' | 'sign-in' | 'websocket' | 'tunnel';
 
-const ON_NODE_CLIENT = { request: NodeConnection, websocket: WebSocketConnection, tunnel: TunnelConnection };
+const ON_NODE_CLIENT = {
+  request: NodeConnection,
+  'sign-in': NodeConnection,
+  websocket: WebSocketConnection,
+  tunnel: TunnelConnection,
+};
 
 /** Opens connections to one target, and hides which protocol and which client they use. */
 export interface Transport {
   /** Calls `done` once, asynchronously. Returns a function that cancels, after which `done` is not called. */
   open(purpose: Purpose, timeout: number, done: (result: Connection | Error) => void): () => void;
+  /** A way for a request that needs no opening, if it keeps any. */
+  spare?(): Connection | undefined;
+  /** Closes what it keeps, as soon as that is not in use. */
+  close?(): void;
 }
 
 export class Http1Transport implements Transport {
@@ -38,7 +48,7 @@ export class Http1Transport implements Transport {
 
   open(purpose: Purpose, timeout: number, done: (result: Connection | Error) => void): () => void {
     const { lenient, clock } = this;
-    const reader = purpose === 'request' && !lenient ? new DirectReader() : undefined;
+    const reader = (purpose === 'request' || purpose === 'sign-in') && !lenient ? new DirectReader() : undefined;
     const connectionOn = (socket: Socket): Connection | Error => {
       try {
         if (reader) return new UndiciConnection(socket, reader, clock);

@@ -4,7 +4,8 @@ import Client from 'undici/lib/dispatcher/client.js';
 import type { Clock } from '../../util/time/clock.js';
 import type { RawHeaders } from '../../http/headers.js';
 import { DAY } from '../../util/units.js';
-import { Connection, MalformedReply, MAX_REPLY_HEAD, type Outgoing } from './connection.js';
+import { MalformedReply, MAX_REPLY_HEAD, type Outgoing } from './connection.js';
+import { SocketConnection } from './socket-connection.js';
 import type { DirectReader } from './direct-reader.js';
 import { startsWithBytes, StatusLines } from './status-lines.js';
 
@@ -14,7 +15,7 @@ const NO_TRAILERS: RawHeaders = [];
  * The fast way: an undici Client for this one socket. Weir does its own connecting, pooling and timing, so the
  * client never queues or reconnects. The handler methods are undici's older set, which leaves headers unparsed.
  */
-export class UndiciConnection extends Connection implements Dispatcher.DispatchHandler {
+export class UndiciConnection extends SocketConnection implements Dispatcher.DispatchHandler {
   private readonly client: Client;
   private readonly statusLines = new StatusLines();
   private lastFields: RawHeaders = [];

@@ -1,43 +1,31 @@
 import { createServer, ServerResponse, type Server, type ServerOptions } from 'node:http';
 import { createServer as createTlsServer, type Server as TlsServer } from 'node:https';
-import { Server as NetServer, type Socket } from 'node:net';
+import type { Socket } from 'node:net';
+import type { TlsOptions } from 'node:tls';
 import { guard } from '../../util/guard.js';
 import { MINUTE, SECOND } from '../../util/units.js';
-import type { Config, Listener as Settings } from '../../config/model.js';
-import { IpAddress } from '../../http/address.js';
-import { bind, handleOf, type Inherited, type SocketHandle } from '../bind.js';
-import { Certificates } from '../certificates.js';
-import { ProxiedConnection } from '../proxied-connection.js';
-import { Http1Connection } from './client-connection.js';
-import type { Connections } from '../connections.js';
-import { MAX_HEADERS, type Opening } from './stream.js';
+import type { Config } from '../../config/model.js';
+import { MAX_HEADERS } from '../downstream.js';
+import type { Http1Connection } from './client-connection.js';
+import type { Opening } from './stream.js';
 import { Incoming } from './incoming.js';
 import { diagnose, type ParseError } from './parse-errors.js';
 import { OPENINGS, Reparser } from './reparse.js';
-import type { ServerEnvironment } from '../server-environment.js';
 
-const NO_ROOM = 'there are too many open connections';
-
-/** The same for a TCP socket and for the TLS socket on it. */
-const endpointsOf = (socket: Socket): string => `${socket.remoteAddress} ${socket.remotePort} ${socket.localAddress}`;
-
-/** One listening address: turns Node's events into connections and streams, and refuses what never becomes a request. */
-export class Listener {
-  private readonly server: Server | TlsServer;
-  readonly scheme: 'http' | 'https';
-  private certificates: Certificates | undefined;
+/** Node's HTTP/1 server: turns its events into streams, and refuses what never becomes a request. */
+export class Http1Server {
+  readonly server: Server | TlsServer;
   private readonly reparser: Reparser;
   private readonly bySocket = new Map<object, Http1Connection>();
-  private readonly handshaking = new Map<string, Http1Connection>();
   /** Connections whose input a Reparser has taken over, and those whose input has been refused. */
   private readonly reparsed = new WeakSet<Http1Connection>();
   private readonly broken = new WeakSet<Http1Connection>();
 
+  /** @param handshakingOn finds a connection whose TLS handshake is not done */
   constructor(
-    private settings: Settings,
     clients: Config['clients'],
-    private readonly environment: ServerEnvironment,
-    private readonly connections: Connections,
+    tls: TlsOptions | undefined,
+    private readonly handshakingOn: (socket: Socket) => Http1Connection | undefined,
   ) {
     const options: ServerOptions = {
       IncomingMessage: Incoming,
@@ -52,108 +40,26 @@ export class Listener {
       keepAlive: true,
       keepAliveInitialDelay: MINUTE,
     };
-    this.scheme = settings.tls ? 'https' : 'http';
-    this.certificates = settings.tls && new Certificates(settings.tls);
-    this.server = this.certificates
-      ? createTlsServer({
-          ...options,
-          ...this.certificates.fallback,
-          handshakeTimeout: clients.header_timeout,
-          SNICallback: (name, done) => done(null, this.certificates?.contextFor(name)),
-        })
-      : createServer(options);
+    this.server = tls ? createTlsServer({ ...options, ...tls }) : createServer(options);
     // Node drops the headers past this count. One more than are allowed shows that there were too many.
     this.server.maxHeadersCount = MAX_HEADERS + 1;
     this.reparser = new Reparser(options, MAX_HEADERS + 1);
     for (const [event, opening] of Object.entries(OPENINGS)) {
       this.server.on(event, (req: Incoming, res: ServerResponse) => this.receive(req, res, opening));
     }
-    if (settings.proxy_protocol) this.expectProxyHeaders();
-    else this.server.on('connection', (socket: Socket) => this.accept(socket));
     this.server
-      .on('secureConnection', (socket: Socket) => this.secured(socket))
       .on('upgrade', (req: Incoming, socket: Socket, head: Buffer) => this.receiveUpgrade(req, socket, head))
       .on('connect', (req: Incoming, socket: Socket, head: Buffer) => this.receiveUpgrade(req, socket, head))
       .on('clientError', (error: ParseError, socket: Socket) => this.onClientError(error, socket));
   }
 
-  get handle(): SocketHandle {
-    return handleOf(this.server);
+  /** From now on, its requests are served. */
+  open(connection: Http1Connection): void {
+    this.bySocket.set(connection.socket, connection);
   }
 
-  /** Resolves to the URL that it listens on. */
-  async listen(inherited: Inherited | undefined): Promise<string> {
-    const url = await bind(this.server, this.settings.address, this.scheme, inherited);
-    this.server.on('error', (error) =>
-      this.environment.log.error({ listener: url }, `cannot accept: ${error.message}`),
-    );
-    return url;
-  }
-
-  /** New connections get the new certificates. */
-  configure(settings: Settings): void {
-    this.settings = settings;
-    this.certificates = settings.tls && new Certificates(settings.tls);
-    if (this.certificates && 'setSecureContext' in this.server)
-      this.server.setSecureContext(this.certificates.fallback);
-  }
-
-  /** It may change with a reload, for open connections too. */
-  get name(): string | undefined {
-    return this.settings.name;
-  }
-
-  /** Stops accepting. http.Server's own close would also destroy connections that still have a reply to flush. */
-  close(): void {
-    NetServer.prototype.close.call(this.server);
-  }
-
-  /** Holds back Node's own handling of each connection, be that TLS or HTTP, until its header has been read. */
-  private expectProxyHeaders(): void {
-    const { server, environment, connections } = this;
-    const nodesOwn = server.listeners('connection');
-    server.removeAllListeners('connection').on('connection', (socket: Socket) => {
-      new ProxiedConnection(socket, environment, connections, (peer, headerBytes) => {
-        for (const handle of nodesOwn) Reflect.apply(handle, server, [socket]);
-        this.accept(socket, peer, headerBytes);
-        if (!this.certificates) socket.resume();
-      }).start();
-    });
-  }
-
-  private accept(socket: Socket, peer = IpAddress.parse(socket.remoteAddress ?? ''), headerBytes = 0): void {
-    const { connections } = this;
-    const connection = new Http1Connection(socket, peer ?? IpAddress.UNKNOWN, this, this.environment);
-    if (!this.certificates) connection.input.skip(headerBytes);
-    const isAdmitted = connections.admit(connection);
-    if (!isAdmitted && connections.beingRefused >= connections.bounds.beingRefused) {
-      return connection.drop('too_many_connections', NO_ROOM);
-    }
-    if (!isAdmitted) connections.beingRefused++;
-    const endpoints = this.settings.tls && endpointsOf(socket);
-    socket.on('close', () => {
-      if (!isAdmitted) connections.beingRefused--;
-      if (endpoints && this.handshaking.get(endpoints) === connection) this.handshaking.delete(endpoints);
-      this.bySocket.delete(connection.socket);
-      connections.remove(connection);
-      connection.closed();
-    });
-    if (endpoints) this.handshaking.set(endpoints, connection);
-    else this.open(connection);
-  }
-
-  private secured(socket: Socket): void {
-    const endpoints = endpointsOf(socket);
-    const connection = this.handshaking.get(endpoints);
-    if (!connection) return void socket.destroy();
-    this.handshaking.delete(endpoints);
-    connection.socket = socket;
-    this.open(connection);
-  }
-
-  private open(connection: Http1Connection): void {
-    if (this.connections.open.has(connection)) this.bySocket.set(connection.socket, connection);
-    else connection.refuse('too_many_connections', NO_ROOM);
+  forget(connection: Http1Connection): void {
+    this.bySocket.delete(connection.socket);
   }
 
   private receive(req: Incoming, res: ServerResponse, opening: Opening): void {
@@ -205,7 +111,7 @@ export class Listener {
 
   private onErrorBeforeOpening(error: ParseError, socket: Socket): void {
     const fault = diagnose(error);
-    if (fault) this.handshaking.get(endpointsOf(socket))?.report(fault.code, fault.cause);
+    if (fault) this.handshakingOn(socket)?.report(fault.code, fault.cause);
     // One that has been told that there is no room closes by itself.
     if (!socket.writableEnded) socket.destroy();
   }
