@@ -8,6 +8,7 @@ import {
   certificate,
   echoService,
   fastify,
+  grpcService,
   haproxy,
   httpProxy,
   NEVER_REACHED,
@@ -18,7 +19,7 @@ import {
   weirWith,
 } from './lib/contenders.js';
 import { CONTENDER_CORE, installPeers, LOAD_CORE, machine, need, writeScratch } from './lib/processes.js';
-import { race, wrk } from './lib/race.js';
+import { h2load, race, wrk } from './lib/race.js';
 import { buildWithout, SHORTCUTS } from './lib/shortcuts.js';
 import { chosen, quantile, table } from './lib/report.js';
 
@@ -56,6 +57,7 @@ async function features() {
     upstream,
     limits: limit,
   }));
+  const networks = Array.from({ length: 50_000 }, (_, i) => `11.${i % 250}.${Math.floor(i / 250)}.0/25`);
   const variants = [
     { name: 'Weir' },
     { name: 'through protect, free slots', protect: { concurrency: 100 } },
@@ -69,6 +71,7 @@ async function features() {
     },
     { name: 'the access log on', access_log: 'access.log' },
     { name: '10,000 routes', routes },
+    { name: '50,000 denied networks', route: { deny: { ip: networks } } },
   ];
   const contenders = [];
   for (const { burst, ...settings } of variants) contenders.push({ ...(await weir(service, settings)), burst });
@@ -123,6 +126,23 @@ async function websocket() {
   const echo = await echoService();
   await race('A WebSocket message, there and back', [await weir(echo), await fastify(echo, { websocket: true })], chat);
   await echo.stop();
+}
+
+/** Traefik serves HTTP/2 without being told to. */
+async function http2() {
+  need('h2load');
+  const contenders = [...(await startAll([weir, fastify], { http2: true })), ...(await startAll([traefik]))];
+  await race('HTTP/2 in, HTTP/1.1 out', contenders, h2load({ bytes: 121 }));
+}
+
+async function grpc() {
+  need('h2load');
+  const server = await grpcService();
+  const message = writeScratch('message', `\0\0\0\0\x64${'x'.repeat(100)}`);
+  const args = ['-d', message, '-H', 'content-type: application/grpc', '-H', 'te: trailers'];
+  const contenders = [await weir(server, { http2: true }), await traefik(server)].filter(Boolean);
+  await race('A unary gRPC call', contenders, h2load({ path: '/bench.Echo/Say', args, bytes: 105 }));
+  await server.stop();
 }
 
 /** Times each request from when it is sent, at a fixed 2,000 a second, in turns of a second. */
@@ -200,6 +220,8 @@ const scenarios = {
     ),
   tls: async () => race('TLS', await startAll([weir, fastify], { tls: certificate() }), wrk({ scheme: 'https' })),
   websocket,
+  http2,
+  grpc,
   features,
   crowd,
   latency,

@@ -6,6 +6,8 @@ import { findProgram, PROGRAMS } from './programs.js';
 
 /** Node's current long-term release. */
 const LTS = 26;
+/** End-to-end tests of what Weir does with Redis, files and its dashboard, none of which rests on Node's internals. */
+const ON_ONE_VERSION = /^(fleet|redis-troubles|counts|examples|commands|reload|waiting-room)\./;
 
 function run(...command) {
   console.log(`\n> ${command.join(' ')}`);
@@ -53,7 +55,9 @@ function testOnLts() {
   }
   process.env.PATH = `${prefix}/bin${delimiter}${process.env.PATH}`;
   const files = ['e2e', 'middleware'].flatMap((folder) =>
-    readdirSync(`test/${folder}`).map((name) => `test/${folder}/${name}`),
+    readdirSync(`test/${folder}`)
+      .filter((name) => !ON_ONE_VERSION.test(name))
+      .map((name) => `test/${folder}/${name}`),
   );
   run('node', '--version');
   run('node', 'node_modules/.bin/tap', ...files);

@@ -26,6 +26,12 @@ export async function echoService() {
   return start(process.execPath, [benchPath('peers/echo.js'), String(port)], { core: LOAD_CORE, port });
 }
 
+export async function grpcService() {
+  const port = await freePort();
+  const running = await start(process.execPath, [benchPath('peers/grpc.js'), String(port)], { core: LOAD_CORE, port });
+  return { ...running, http2: true };
+}
+
 export function nginxWith(http, { port, core }) {
   const temp = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map(
     (kind) => `${kind}_temp_path ${scratch}/${kind};`,
@@ -58,10 +64,13 @@ export function certificate() {
 }
 
 /** Runs the real command on `config`, which is given the ports. */
-export async function weirWith(config, { name = 'Weir', tls, build = benchPath('../dist'), ...options } = { core }) {
+export async function weirWith(
+  config,
+  { name = 'Weir', tls, http2, build = benchPath('../dist'), ...options } = { core },
+) {
   const [port, admin] = [await freePort(), await freePort()];
   const address = `127.0.0.1:${port}`;
-  const whole = { listen: tls ? { address, tls } : address, admin, access_log: false, ...config };
+  const whole = { listen: tls || http2 ? { address, tls, http2 } : address, admin, access_log: false, ...config };
   const file = writeScratch(`weir-${port}.yaml`, stringify(whole, { aliasDuplicateObjects: false }));
   return {
     name,
@@ -71,14 +80,14 @@ export async function weirWith(config, { name = 'Weir', tls, build = benchPath('
   };
 }
 
-export function weir(service, { limit = NEVER_REACHED, name, tls, build, protect, route, ...config } = {}) {
+export function weir(service, { limit = NEVER_REACHED, name, tls, http2, build, protect, route, ...config } = {}) {
   return weirWith(
     {
-      upstreams: { service: { url: `http://127.0.0.1:${service.port}`, protect } },
+      upstreams: { service: { url: `http://127.0.0.1:${service.port}`, http2: service.http2, protect } },
       routes: [{ path: '/', upstream: 'service', limits: [{ rate: `${limit}/s` }], ...route }],
       ...config,
     },
-    { name, tls, build, core },
+    { name, tls, http2, build, core },
   );
 }
 
@@ -119,12 +128,13 @@ export async function haproxy(service, { limit = NEVER_REACHED } = {}) {
 
 /** Left out, with a note, where it is not installed. */
 export async function traefik(service, { limit = NEVER_REACHED, flags = [], ...more } = {}) {
+  const url = `${service.http2 ? 'h2c' : 'http'}://127.0.0.1:${service.port}`;
   if (!has('traefik')) return void console.error('Traefik is not on the PATH, so it is left out.');
   const port = await freePort();
   const http = {
     routers: { all: { rule: 'PathPrefix(`/`)', service: 'service', middlewares: ['limit'] } },
     middlewares: { limit: { rateLimit: { average: limit, burst: limit, ...more } } },
-    services: { service: { loadBalancer: { servers: [{ url: `http://127.0.0.1:${service.port}` }] } } },
+    services: { service: { loadBalancer: { servers: [{ url }] } } },
   };
   const args = [
     `--entrypoints.web.address=127.0.0.1:${port}`,

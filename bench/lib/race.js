@@ -30,6 +30,27 @@ export function wrk({
   };
 }
 
+/** The same from h2load, with 64 streams on 8 connections. Each reply must have at least `bytes` of body. */
+export function h2load({ path = '/api/items?page=2', args = [], bytes }) {
+  return async ({ port, name }) => {
+    const command = [
+      '-c',
+      String(LOAD_CORE),
+      'h2load',
+      '-c8',
+      '-m8',
+      '-D1',
+      ...args,
+      `http://127.0.0.1:${port}${path}`,
+    ];
+    const { stdout } = await promisify(execFile)('taskset', command);
+    const [requests, failures] = /(\d+) succeeded, (\d+) failed/.exec(stdout).slice(1).map(Number);
+    const received = Number(/\((\d+)\) data/.exec(stdout)[1]);
+    if (requests === 0 || failures > 0 || received < requests * bytes) throw new Error(`${name} failed:\n${stdout}`);
+    return requests;
+  };
+}
+
 /** Prints how fast the first contender is beside each of the others, and stops them all. Namesakes are averaged. */
 export async function race(title, contenders, burst) {
   const entrants = [...new Set(contenders.map(({ name }) => name))];

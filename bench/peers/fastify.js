@@ -4,10 +4,21 @@ import rateLimit from '@fastify/rate-limit';
 import Fastify from 'fastify';
 import { Redis } from 'ioredis';
 
-const { port, upstream, limit, period = 1000, tls, websocket, redis, behindProxy } = JSON.parse(process.env.SETTINGS);
+const {
+  port,
+  upstream,
+  limit,
+  period = 1000,
+  tls,
+  http2,
+  websocket,
+  redis,
+  behindProxy,
+} = JSON.parse(process.env.SETTINGS);
 
 const app = Fastify({
   trustProxy: behindProxy,
+  http2,
   https: tls && { cert: readFileSync(tls.cert), key: readFileSync(tls.key) },
 });
 const store = redis && new Redis(redis, { connectTimeout: 500, maxRetriesPerRequest: 1 });

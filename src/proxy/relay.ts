@@ -20,6 +20,9 @@ import { UpstreamRequest } from '../upstream/upstream-request.js';
 import { KB } from '../util/units.js';
 import type { Exchange } from './exchange.js';
 
+/** The server is told of a deadline in whole milliseconds, and its timers may be as far out again. */
+const DEADLINE_ROUNDING = 3;
+
 /** With no slot to free, only enough is read ahead to keep the client's socket busy. */
 const READ_AHEAD = 128 * KB;
 
@@ -119,7 +122,9 @@ export class Relay implements ReplyListener {
   }
 
   failed(code: ProblemCode, cause: string): void {
-    this.exchange.context.refuse({ code, cause });
+    // A gRPC server resets a call at its deadline, and the client must not take that for a reason to try again.
+    const isLate = code === 'upstream_failed' && this.timeLeft < DEADLINE_ROUNDING;
+    this.exchange.context.refuse({ code: isLate ? 'upstream_timeout' : code, cause });
   }
 
   drained(): void {
@@ -161,10 +166,14 @@ export class Relay implements ReplyListener {
 
   /** The server should not work past the client's deadline, of which waiting has used a part. */
   private shortenTimeout(): void {
-    const { headers, exchange, routed } = this;
+    const { headers, timeLeft } = this;
     const index = headers.findIndex((name, i) => i % 2 === 0 && name === 'grpc-timeout');
-    const left = routed.request.timeout - (exchange.environment.clock.now() - exchange.startedAt);
-    if (index > 0 && left < Infinity) headers[index + 1] = formatGrpcTimeout(left);
+    if (index > 0 && timeLeft < Infinity) headers[index + 1] = formatGrpcTimeout(timeLeft);
+  }
+
+  private get timeLeft(): number {
+    const { exchange, routed } = this;
+    return routed.request.timeout - (exchange.environment.clock.now() - exchange.startedAt);
   }
 
   private newBuffer(): ReplyBuffer {

@@ -308,7 +308,15 @@ export class UpstreamRequest implements Receiver, PermitWaiter {
     const { body, routed, permit } = this.options;
     const { response, read } = routed.route.timeout;
     if (state.phase === 'abandoned' || state.phase === 'expired') return this.finish();
-    if (body?.awaitsClient) return this.progressed();
+    if (body?.awaitsClient) {
+      // A call has no `body_timeout`, but may not keep a slot for ever with neither side having anything to say.
+      if (!routed.isCall || !permit.holdsSlot) return this.progressed();
+      this.cancel();
+      return this.listener.failed(
+        'request_timeout',
+        `its call was silent for ${formatDuration(response)} (timeout.response)`,
+      );
+    }
     if (state.phase !== 'sent')
       return this.fail('upstream_failed', `no data moved within ${formatDuration(read)} (timeout.read)`);
 

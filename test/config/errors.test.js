@@ -137,9 +137,9 @@ routes:
   t.equal(route.max_body, 2048);
   t.same(route.timeout, { connect: 1000, response: 60_000, read: 2000 });
   t.same(
-    [...route.request_headers],
+    [...route.request_headers].map(([name, value]) => [name, value && value.texts]),
     [
-      ['X-B', 'two'],
+      ['X-B', ['two']],
       ['x-a', null],
     ],
   );

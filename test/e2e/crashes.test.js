@@ -22,7 +22,7 @@ const WHOLE = /^HTTP\/1.1 200.*ok$/s;
 /** What sets the step off, the step, the request, and what its client sees if that is not a 500. */
 const STEPS = [
   ['a head with no context yet', 'Exchange.start', { isAnnounced: true }],
-  ['a head that is not valid', 'Listener.onBadInput', { isAnnounced: true, headers: 'Bad Name: a\r\n' }],
+  ['a head that is not valid', 'Http1Server.onBadInput', { isAnnounced: true, headers: 'Bad Name: a\r\n' }],
   ['the head', 'RequestContext.screen'],
   ['a verified token', 'RequestContext.afterAuth'],
   ["the store's answer", 'RequestContext.readBody'],

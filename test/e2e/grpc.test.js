@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import grpc from '@grpc/grpc-js';
 import t from 'tap';
-import { H2, http2Client } from '../support/http2.js';
+import { H2, http2Client, http2Service } from '../support/http2.js';
 import { heldService, until } from '../support/sockets.js';
 import { proxyTo } from '../support/weir.js';
 
@@ -220,4 +220,22 @@ t.test("gRPC's content type earns nothing at an HTTP/1.1 upstream", async (t) =>
   });
   t.match(reply.headers['grpc-message'], /^request_timeout/);
   t.equal(upstream.accepted, 0);
+});
+
+t.test('a silent call gives up its slot, and one that is reset at its deadline has exceeded it', async (t) => {
+  const upstream = await http2Service(t, (req) => {
+    setTimeout(() => req.stream.close(8), parseInt(req.headers['grpc-timeout']) + 5);
+  });
+  const start = (settings) => proxyTo(t, upstream.url, { listen: H2, upstream: { http2: true, ...settings } });
+  const call = async ({ url }, isOpen, more) => {
+    const headers = { 'content-type': 'application/grpc', ...more };
+    return (await http2Client(t, url).send('/', { method: 'POST', headers, body: 'x', isOpen })).headers;
+  };
+  const weir = await start({ protect: { concurrency: 1 }, timeout: { response: '300ms' } });
+  t.match((await call(weir, true))['grpc-message'], /^request_timeout/);
+  t.ok(await weir.settles());
+  t.equal(
+    (await call(await start(), false, { 'grpc-timeout': '200m' }))['grpc-status'],
+    String(CODE.DEADLINE_EXCEEDED),
+  );
 });

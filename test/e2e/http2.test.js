@@ -240,3 +240,33 @@ t.test('a browser uses HTTP/2 for pages, and still gets its WebSocket', needsBro
   })`;
   t.equal(await page.evaluate(chat), 'h2!');
 });
+
+t.test('over a thousand resets from a trusted proxy end no other stream, on either side', async (t) => {
+  const upstream = await http2Service(t, (req, res) => res.write('begun'));
+  const weir = await proxyTo(t, upstream.url, { listen: H2, trusted_proxies: '127.0.0.1', upstream: { http2: true } });
+  let client = http2Client(t, weir.url);
+  const bystander = client.send();
+  await until(() => upstream.seen.length === 1);
+  for (let round = 0; round < 30; round++) {
+    if (client.session.closed) client = http2Client(t, weir.url);
+    const streams = Array.from({ length: 50 }, () => client.open());
+    await Promise.all(
+      streams.map((stream) => new Promise((resolve) => stream.on('response', resolve).on('close', resolve))),
+    );
+    for (const stream of streams) stream.close(8);
+  }
+  t.ok(upstream.seen.length > 1200);
+  upstream.seen[0].stream.end();
+  t.match(await bystander, { text: 'begun', reset: undefined });
+});
+
+t.test('a client that reads slowly but steadily has none of its replies cut', async (t) => {
+  const upstream = await service(t, (req, res) => res.end(Buffer.alloc(Number(req.url.slice(1)))));
+  const weir = await proxyTo(t, upstream.url, { listen: H2, clients: { body_timeout: '2s' } });
+  const client = await frameClient(t, weir.port);
+  const NO_WINDOW = Buffer.from([0, 4, 0, 0, 0, 0]);
+  client.write(frame('settings', 0, 0, NO_WINDOW), frame('headers', WHOLE, 1, requestBlock('GET', '/30')));
+  const reading = setInterval(() => client.write(frame('window', 0, 1, Buffer.from([0, 0, 0, 1]))), 100);
+  t.teardown(() => clearInterval(reading));
+  t.has(await weir.logged(() => true), { status: 200, error: undefined });
+});

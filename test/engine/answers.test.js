@@ -195,8 +195,9 @@ t.test('allow admits only what fits, in defaults and in the route, and deny outr
 t.test('the scheme is the one that a trusted proxy reports', async (t) => {
   const routes = [{ respond: 200 }, { when: { scheme: 'http' }, redirect: 'https://{host}{uri}' }];
   const world = new Simulation({ trusted_proxies: client(1), routes });
-  const headers = { 'x-forwarded-proto': 'https' };
-  t.same(statuses([world.send(), world.send({ headers }), world.send({ headers, from: client(2) })]), [301, 200, 301]);
+  const headers = { host: 'a', 'x-forwarded-proto': 'https' };
+  const requests = [{ headers: { host: 'a' } }, { headers }, { headers, from: client(2) }];
+  t.same(statuses(requests.map((request) => world.send(request))), [301, 200, 301]);
 });
 
 t.test('browsers get a page, programs get JSON, and error_pages replaces pages by status', async (t) => {
@@ -235,7 +236,6 @@ t.test('mistakes are named', async (t) => {
     ["redirect: 'https://{hots}{uri}'", 'unknown placeholder "hots"; did you mean "host"?'],
     ['redirect: https://$host$request_uri', '$host is not filled in'],
     ['redirect: https://{host}{uri}', 'a value with a placeholder needs quotes'],
-    ['respond: 200, response_headers: { A: {ip} }', 'if it is a placeholder, put it in quotes'],
     ['redirect: example.com', "write it like 'https://{host}{uri}'"],
     ['redirect: { to: /a, status: 200 }', 'must be at least 301'],
     [`regex: '^/(a)', rewrite: '/{2}', upstream: '${UPSTREAM}'`, 'unknown path parameter "2"'],
@@ -248,6 +248,7 @@ t.test('mistakes are named', async (t) => {
   ]) {
     t.match(errorsOf(`routes: [{ ${route} }]`), [message]);
   }
+  t.match(errorsOf('routes: [{ respond: 200, response_headers: { A: {ip} } }]').join(), 'put it in quotes');
   const config = configOf({ routes: [{ response_headers: { Link: '</users/{id}>', NEL: '{"max_age":{"a":1}}' } }] });
   t.match(findWarnings(config), [{ message: '{id} stays text' }]);
   t.same(config.routes[0].response_headers.get('NEL').texts, ['{"max_age":{"a":1}}']);

@@ -52,7 +52,7 @@ export function replyOn(stream) {
   );
 }
 
-export const FRAMES = { data: 0, headers: 1, reset: 3, settings: 4, ping: 6, goaway: 7, continuation: 9 };
+export const FRAMES = { data: 0, headers: 1, reset: 3, settings: 4, ping: 6, goaway: 7, window: 8, continuation: 9 };
 
 export function frame(type, flags, id, payload = Buffer.alloc(0)) {
   const head = Buffer.from([0, 0, 0, FRAMES[type], flags, 0, 0, 0, 0]);

@@ -1,6 +1,6 @@
 // Loaded into a gateway with --import. A request with `X-Throw-In: Class.method` makes that method's next call throw.
 import { Http1Stream } from '#weir/downstream/http1/stream';
-import { Listener } from '#weir/downstream/http1/listener';
+import { Http1Server } from '#weir/downstream/http1/server';
 import { RequestBody } from '#weir/downstream/request-body';
 import { RequestContext } from '#weir/engine/request-context';
 import { Exchange } from '#weir/proxy/exchange';
@@ -11,7 +11,7 @@ import { UpstreamRequest } from '#weir/upstream/upstream-request';
 const classes = {
   Exchange,
   Http1Stream,
-  Listener,
+  Http1Server,
   RequestBody,
   RequestContext,
   Relay,

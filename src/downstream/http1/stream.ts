@@ -1,7 +1,7 @@
 import { STATUS_CODES, type ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { Problem } from '../../engine/local-reply.js';
-import { sendQueueOf } from './send-queues.js';
+import { sendQueueOf } from '../send-queue.js';
 import { serializeHead, type ReplyHead } from '../../http/head.js';
 import type { RawHeaders } from '../../http/headers.js';
 import type { RequestHead } from '../../routing/request.js';

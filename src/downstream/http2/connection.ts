@@ -10,6 +10,7 @@ import { Deadline } from '../../util/time/deadline.js';
 import { KB, SECOND } from '../../util/units.js';
 import type { ClientConnection, ListenerIdentity } from '../connections.js';
 import { MAX_HEADERS } from '../downstream.js';
+import { sendQueueOf } from '../send-queue.js';
 import type { ServerEnvironment } from '../server-environment.js';
 import type { ResetBudget } from './resets.js';
 import { Http2Stream } from './stream.js';
@@ -18,6 +19,8 @@ import { Http2Stream } from './stream.js';
 const WINDOW = { stream: 128 * KB, connection: 1024 * KB };
 /** In MB: for each stream, a chunk of its reply on the way out and its window; and the headers besides. */
 const memoryFor = (streams: number): number => Math.ceil(8 + streams / 4);
+/** nghttp2 drops a connection, with all its streams, after 1,000 resets, unless it has been told to go away. */
+const MOST_RESETS = 700;
 const ENHANCE_YOUR_CALM = 0xb;
 /** Long enough for a client to read its GOAWAY. */
 const LINGER = SECOND;
@@ -25,8 +28,9 @@ const LINGER = SECOND;
 /** One client's HTTP/2 connection: its streams, and how many of them, how much memory and how much time it may take. */
 export class Http2Connection implements ClientConnection, Flushable {
   readonly address: string;
-  /** How often any of its streams has drained. */
-  drains = 0;
+  private resetsSoFar = 0;
+  /** The last figure of `progress`, and when it changed. */
+  private moved = { progress: 0, at: -Infinity };
   private readonly session: ServerHttp2Session;
   private readonly streams = new Set<Http2Stream>();
   /** Those that have come in this iteration of the event loop. */
@@ -115,6 +119,12 @@ export class Http2Connection implements ClientConnection, Flushable {
     for (const stream of fresh) if (!stream.isClosed) guard(stream, () => environment.serve(stream));
   }
 
+  /** Streams share their connection, so on a slow one each may wait long for its turn. */
+  async progress(): Promise<number> {
+    const { socket } = this;
+    return socket.bytesWritten - ((await sendQueueOf(socket)) ?? 0);
+  }
+
   /** A stream's whole reply is with Node, and the client must now take it. */
   awaitFlush(): void {
     if (this.deadline.time === Infinity) this.closeIn(this.environment.config.clients.body_timeout / 4);
@@ -126,7 +136,9 @@ export class Http2Connection implements ClientConnection, Flushable {
     streams.delete(stream);
     environment.memory.streams.release(this.address, 1);
     if (streams.size === 0) this.closeIn(session.closed || session.destroyed ? LINGER : environment.config.keep_alive);
-    if (wasReset && !session.destroyed && !environment.trusts(this.peer)) this.countReset();
+    if (!wasReset || session.destroyed) return;
+    if (!environment.trusts(this.peer)) this.countReset();
+    if (++this.resetsSoFar === MOST_RESETS) this.windDown();
   }
 
   private opened(): void {
@@ -160,9 +172,18 @@ export class Http2Connection implements ClientConnection, Flushable {
   private timedOut(): void {
     const { session, streams, environment } = this;
     if (streams.size === 0) return session.closed || session.destroyed ? this.close() : this.closeSoon();
-    const overdue = environment.clock.now() - environment.config.clients.body_timeout;
-    for (const stream of streams) {
-      if (stream.endedAt <= overdue) stream.evict('the client took its reply too slowly');
+    const endedAt = Math.min(...Array.from(streams, (stream) => stream.endedAt));
+    if (endedAt === Infinity) return;
+    if (environment.clock.now() - endedAt < environment.config.clients.body_timeout / 4) return this.awaitFlush();
+    void this.progress().then((progress) => guard(this, () => this.cutStalled(progress)));
+  }
+
+  private cutStalled(progress: number): void {
+    const { clock, config } = this.environment;
+    if (progress !== this.moved.progress) this.moved = { progress, at: clock.now() };
+    const overdue = clock.now() - config.clients.body_timeout;
+    for (const stream of this.streams) {
+      if (Math.max(stream.endedAt, this.moved.at) <= overdue) stream.evict('the client took its reply too slowly');
       else if (stream.endedAt < Infinity) this.awaitFlush();
     }
   }

@@ -9,13 +9,15 @@ import { onEndOfStream, sendFields } from '../../http/http2.js';
 import type { RequestHead } from '../../routing/request.js';
 import { flushSoon, type Flushable } from '../../util/batch.js';
 import { guard } from '../../util/guard.js';
-import { KB } from '../../util/units.js';
+import { KB, SECOND } from '../../util/units.js';
 import { sizeOfHead } from '../buffers.js';
 import type { BodySink, Downstream, DownstreamBody, DownstreamListener } from '../downstream.js';
 import type { Http2Connection } from './connection.js';
 
 /** A first chunk up to this size waits with the head, since the end of the reply usually follows at once. */
 const SMALL = 16 * KB;
+/** curl loses a reply if its stream is reset while it is still sending. A gRPC client reads the trailers first. */
+const DISCARD_FOR = { call: 10, other: 2 * SECOND };
 const NO_TRAILERS: RawHeaders = [];
 
 type State =
@@ -41,6 +43,8 @@ export class Http2Stream implements Downstream, DownstreamBody, Flushable {
   private readonly expectsContinue: boolean;
   private trailers = NO_TRAILERS;
   private isCutByWeir = false;
+  /** Whether the last frame of its reply is known to be on its way. */
+  private isFlushed = false;
 
   /** @param hasRoom false if the process has too many streams */
   constructor(
@@ -155,13 +159,12 @@ export class Http2Stream implements Downstream, DownstreamBody, Flushable {
     if (!this.mayHaveBody(state.head)) return this.end(NO_TRAILERS);
     this.state = { phase: 'writing', head: state.head };
     this.sendHead(state.head, { endStream: false, waitForTrailers: true });
-    stream.on('drain', () => (this.session.drains++, guard(this, () => this.listener?.drained())));
+    stream.on('drain', () => guard(this, () => this.listener?.drained()));
     if (state.body) stream.write(state.body);
   }
 
-  /** Streams share their connection, so on a slow one each may wait long for its turn. */
   progress(): Promise<number> {
-    return Promise.resolve(this.session.drains);
+    return this.session.progress();
   }
 
   upgrade(): Duplex {
@@ -210,18 +213,21 @@ export class Http2Stream implements Downstream, DownstreamBody, Flushable {
   private declineRest(): void {
     const { stream } = this;
     if (this.length !== 0 || !this.hasArrived) stream.resume();
-    // Node sends trailers in the next iteration, and a reset must not overtake them.
-    if (!this.hasArrived) this.session.environment.clock.after(10, () => this.hasArrived || stream.close());
+    if (this.hasArrived) return;
+    this.isFlushed = true;
+    const delay = DISCARD_FOR[this.head.isGrpc ? 'call' : 'other'];
+    const timer = this.session.environment.clock.after(delay, () => this.hasArrived || stream.close());
+    stream.once('close', () => timer.cancel());
   }
 
   private close(): void {
     const { stream, state } = this;
-    const isDelivered = state.phase === 'ended' && !stream.rstCode && !this.isCutByWeir;
+    const isDelivered = state.phase === 'ended' && (this.isFlushed || !stream.rstCode) && !this.isCutByWeir;
     this.state = { phase: 'closed' };
     try {
       this.listener?.closed(isDelivered);
     } finally {
-      this.session.finished(this, state.phase !== 'ended' && !this.isCutByWeir);
+      this.session.finished(this, !this.isCutByWeir && (state.phase !== 'ended' || Boolean(stream.rstCode)));
     }
   }
 }

@@ -57,10 +57,12 @@ export class Http2Connection extends Connection {
     const { stream, upload } = this;
     if (this.isReleased) return;
     this.isReleased = true;
-    if (upload && !stream?.writableFinished) upload.abort();
+    const isUploading = upload !== undefined && !stream?.writableFinished;
+    const isUnfinished = stream?.closed === false && (isUploading || this.reply !== 'whole');
+    if (isUploading) upload.abort();
     else if (stream && !stream.closed) stream.close(CANCEL);
     stream?.resume();
-    this.session.release();
+    this.session.release(isUnfinished);
   }
 
   protected override timedOut(): void {
@@ -85,7 +87,9 @@ export class Http2Connection extends Connection {
     this.reply = 'coming';
     this.tell((receiver) => receiver.head(status, STATUS_CODES[status] ?? '', withoutPseudoHeaders(raw)));
     // In the same step, so that a reply with nothing but headers stays one.
-    if (flags & END_STREAM) this.end([]);
+    if (!(flags & END_STREAM)) return;
+    this.reply = 'whole';
+    this.end([]);
   }
 
   private broken({ id = Infinity, rstCode }: ClientHttp2Stream): void {

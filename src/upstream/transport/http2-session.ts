@@ -1,4 +1,4 @@
-import type { ClientHttp2Session } from 'node:http2';
+import type { ClientHttp2Session, Settings } from 'node:http2';
 import type { Socket } from 'node:net';
 import type { Clock, Timer } from '../../util/time/clock.js';
 import { Deadline } from '../../util/time/deadline.js';
@@ -9,6 +9,8 @@ import { MAX_REPLY_HEAD } from './connection.js';
 const MOST_STREAMS = 250;
 /** Stream ids run out at twice this many. */
 const MOST_IN_ALL = 2 ** 29;
+/** nghttp2 drops a connection, with all its streams, after 1,000 resets. Each open stream may yet add one. */
+const MOST_RESETS = 900 - MOST_STREAMS;
 const WINDOW = { stream: 256 * KB, connection: 16 * MB };
 /** In MB, for what its streams have on the way out. */
 const MEMORY = 128;
@@ -26,6 +28,7 @@ export class Http2Session {
   private capacity = 0;
   private active = 0;
   private opened = 0;
+  private resets = 0;
   private isRetired = false;
   private readonly idle: Deadline;
   private ping: Timer | undefined;
@@ -45,7 +48,7 @@ export class Http2Session {
       settings: { enablePush: false, initialWindowSize: WINDOW.stream, maxHeaderListSize: MAX_REPLY_HEAD },
     });
     this.client
-      .on('remoteSettings', ({ maxConcurrentStreams = MOST_STREAMS }) => {
+      .on('remoteSettings', ({ maxConcurrentStreams = MOST_STREAMS }: Settings) => {
         const isFirst = !this.isReady;
         this.capacity = Math.max(1, Math.min(maxConcurrentStreams, MOST_STREAMS));
         if (!isFirst || this.client.destroyed) return;
@@ -79,7 +82,8 @@ export class Http2Session {
     if (++this.opened === MOST_IN_ALL) this.isRetired = true;
   }
 
-  release(): void {
+  release(wasReset: boolean): void {
+    if (wasReset && ++this.resets === MOST_RESETS) this.isRetired = true;
     if (--this.active > 0 || this.client.destroyed) return;
     if (this.isRetired) this.client.close();
     else this.idle.set(this.clock.now() + IDLE_TIME);

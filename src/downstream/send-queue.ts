@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import type { Socket } from 'node:net';
-import { SECOND } from '../../util/units.js';
+import { SECOND } from '../util/units.js';
 
 /** The kernel's tables list every socket, so one reading serves all who ask within this long. */
 const FRESH_FOR = SECOND;
