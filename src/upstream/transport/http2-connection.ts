@@ -92,9 +92,9 @@ export class Http2Connection extends Connection {
     this.end([]);
   }
 
-  private broken({ id = Infinity, rstCode }: ClientHttp2Stream): void {
+  private broken({ id = Infinity, rstCode, readableEnded }: ClientHttp2Stream): void {
     const { session } = this;
-    if (this.isReleased) return;
+    if (this.isReleased || (this.reply === 'whole' && readableEnded)) return;
     if (this.reply === 'awaited' && (rstCode === REFUSED_STREAM || id > session.lastStreamId))
       return this.fail(new Unprocessed('it refused the stream'));
     const cause = session.client.destroyed ? 'the connection closed' : `the stream was reset with code ${rstCode}`;
