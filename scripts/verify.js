@@ -1,13 +1,16 @@
 // Installs what is missing, then runs every check. It needs nothing but Node to start.
 import { spawnSync } from 'node:child_process';
-import { existsSync, readdirSync, statSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { delimiter, resolve } from 'node:path';
 import { findProgram, PROGRAMS } from './programs.js';
 
 /** Node's current long-term release. */
 const LTS = 26;
-/** End-to-end tests of what Weir does with Redis, files and its dashboard, none of which rests on Node's internals. */
-const ON_ONE_VERSION = /^(fleet|redis-troubles|counts|examples|commands|reload|waiting-room)\./;
+/** The end-to-end tests that rest on Node's own behaviour. */
+const ON_BOTH_VERSIONS =
+  'clients forwarding grpc http2 internals listeners malformed protocols rewriting streams transparency upgrade upstreams'.split(
+    ' ',
+  );
 
 function run(...command) {
   console.log(`\n> ${command.join(' ')}`);
@@ -45,7 +48,7 @@ function installPrograms() {
   run(...asRoot, ...install[manager], ...packages);
 }
 
-/** Weir leans on some of Node's internals, so the end-to-end tests run on a second version. */
+/** Weir leans on some of Node's internals, so some tests run on a second version. */
 function testOnLts() {
   if (process.versions.node.startsWith(`${LTS}.`)) return;
   if (!findProgram('micromamba')) return console.log(`\nWith micromamba, the tests would also run on Node ${LTS}.`);
@@ -54,11 +57,7 @@ function testOnLts() {
     run('micromamba', 'create', '-y', '-q', '-p', prefix, '--override-channels', '-c', 'conda-forge', `nodejs=${LTS}`);
   }
   process.env.PATH = `${prefix}/bin${delimiter}${process.env.PATH}`;
-  const files = ['e2e', 'middleware'].flatMap((folder) =>
-    readdirSync(`test/${folder}`)
-      .filter((name) => !ON_ONE_VERSION.test(name))
-      .map((name) => `test/${folder}/${name}`),
-  );
+  const files = [...ON_BOTH_VERSIONS.map((name) => `test/e2e/${name}.test.js`), 'test/middleware'];
   run('node', '--version');
   run('node', 'node_modules/.bin/tap', ...files);
 }

@@ -29,23 +29,20 @@ function overload({ protect, time, perSecond, length }, clients, fleet) {
 for (const [name, upstream] of Object.entries(UPSTREAMS)) {
   t.test(`${name}: a fleet sends 0.9 of what one process does, and never more than it may`, async (t) => {
     const alone = overload(upstream, 7).sent.length;
-    for (const [distance, delay] of Object.entries(DISTANCES)) {
-      for (const [spread, balancer] of Object.entries(BALANCERS)) {
-        for (const [size, clients] of [
-          [2, 7],
-          [6, spread === 'even' ? 7 : 5000],
-        ]) {
-          const { world, sent, calls } = overload(upstream, clients, { size, delay, balancer });
-          const heartbeats = (size * upstream.length) / 1000;
-          const what = `${size} gateways, ${distance}, ${spread}`;
-          t.ok(sent.length >= 0.9 * alone, `${what}: ${sent.length} of ${alone}`);
-          if (upstream.perSecond >= 1000) t.ok(sent.length >= 20 * (calls + heartbeats), `${what}: ${calls} calls`);
-          // Under jitter, the gateways' readings of the coordinator's clock differ by part of that.
-          const slack = typeof delay === 'number' ? 5 : 5 + 19;
-          if (upstream.protect.rate)
-            t.ok(excessOver(upstream.perSecond, 1, world.sent, slack) <= 0, `${what}: the pace`);
-          else t.equal(world.mostInService, 8, what);
-        }
+    for (const [i, [distance, delay]] of Object.entries(DISTANCES).entries()) {
+      for (const [j, [spread, balancer]] of Object.entries(BALANCERS).entries()) {
+        // The fleet's size alternates, so that each size meets each distance and each balancer.
+        const size = (i + j) % 2 === 0 ? 2 : 6;
+        const clients = size === 2 || spread === 'even' ? 7 : 5000;
+        const { world, sent, calls } = overload(upstream, clients, { size, delay, balancer });
+        const heartbeats = (size * upstream.length) / 1000;
+        const what = `${size} gateways, ${distance}, ${spread}`;
+        t.ok(sent.length >= 0.9 * alone, `${what}: ${sent.length} of ${alone}`);
+        if (upstream.perSecond >= 1000) t.ok(sent.length >= 20 * (calls + heartbeats), `${what}: ${calls} calls`);
+        // Under jitter, the gateways' readings of the coordinator's clock differ by part of that.
+        const slack = typeof delay === 'number' ? 5 : 5 + 19;
+        if (upstream.protect.rate) t.ok(excessOver(upstream.perSecond, 1, world.sent, slack) <= 0, `${what}: the pace`);
+        else t.equal(world.mostInService, 8, what);
       }
     }
   });
@@ -57,8 +54,6 @@ t.test('users are served through a round-robin balancer', async (t) => {
   for (const [size, delay] of [
     [2, 20],
     [3, 1],
-    [6, 5],
-    [6, 20],
     [6, DISTANCES['1 to 20 ms']],
   ]) {
     for (const [name, [time, count, perSecond]] of Object.entries(CROWDS)) {

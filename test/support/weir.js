@@ -17,6 +17,9 @@ export const MAIN = join(ROOT, 'dist/cli/main.js');
 const IS_MEASURED = Boolean(process.env.NODE_V8_COVERAGE);
 const EXIT_ON_SIGNAL = ['--import', 'data:text/javascript,process.on("SIGWINCH", () => process.exit())'];
 
+/** tap puts its loader into the NODE_OPTIONS of whatever a test starts, which doubles the time that a start takes. */
+const nodeWith = (env) => ['env', `NODE_OPTIONS=${env?.NODE_OPTIONS ?? ''}`, process.execPath];
+
 async function end(child, exited) {
   if (IS_MEASURED && child.kill('SIGWINCH')) await Promise.race([exited, sleep(5000, undefined, { ref: false })]);
   child.kill('SIGKILL');
@@ -47,7 +50,8 @@ export function certificate(name = 'localhost', type = 'ec -pkeyopt ec_paramgen_
 
 /** Runs a command to its end. */
 export async function weir(args, { input, env, cwd } = {}) {
-  const child = spawn(process.execPath, [MAIN, ...args], { cwd, env: { ...process.env, ...env }, timeout: 60_000 });
+  const [command, ...rest] = [...nodeWith(env), MAIN, ...args];
+  const child = spawn(command, rest, { cwd, env: { ...process.env, ...env }, timeout: 60_000 });
   const result = { stdout: '', stderr: '' };
   for (const name of ['stdout', 'stderr']) child[name].setEncoding('utf8').on('data', (text) => (result[name] += text));
   child.stdin.on('error', () => {}).end(input);
@@ -64,7 +68,7 @@ export async function startWeir(t, config, options = {}) {
   const file = join(dir, 'gateway.yaml');
   if (config) writeFileSync(file, yamlOf(config));
   const limited = openFiles ? ['sh', '-c', `ulimit -n ${openFiles} && exec "$0" "$@"`] : [];
-  const [command, ...rest] = [...limited, process.execPath, ...(IS_MEASURED ? EXIT_ON_SIGNAL : []), main, ...args];
+  const [command, ...rest] = [...limited, ...nodeWith(env), ...(IS_MEASURED ? EXIT_ON_SIGNAL : []), main, ...args];
   const child = spawn(command, rest, { cwd: dir, env: { ...process.env, ...env } });
   const exited = once(child, 'exit').then(([code]) => code);
   t.teardown(() => end(child, exited));
