@@ -17,7 +17,8 @@ const SECONDS = 10;
 
 /** Sends `perSecond` evenly, to gateways chosen by `pick`. Resolves to when each admitted request was sent and answered. */
 async function offer(fleet, perSecond, pick) {
-  const agent = new Agent({ keepAlive: true });
+  // With no bound, a cold start leaves a backlog whose new connections fill the machine.
+  const agent = new Agent({ keepAlive: true, maxSockets: 200 });
   const [admitted, pending] = [[], []];
   const started = performance.now();
   for (let n = 0; n < perSecond * SECONDS; n++) {
@@ -52,10 +53,11 @@ async function accuracy() {
     const spans = Array.from({ length: 100 }, (_, i) =>
       [200, 1000, 5000].map((length) => excess(i * 100, i * 100 + length)),
     ).flat();
+    const seconds = Math.max(SECONDS, ...admitted.map(({ answeredAt }) => answeredAt / 1000));
     rows.push([
       name,
       admitted.length,
-      `${((100 * admitted.length) / (burst + rate * SECONDS)).toFixed(2)}%`,
+      `${((100 * admitted.length) / (burst + rate * seconds)).toFixed(2)}%`,
       `${Math.max(...spans)} of ${1.1 * burst}`,
     ]);
   }

@@ -79,7 +79,7 @@ const gateways = [
 const wanted = new RegExp(process.env.GATEWAYS ?? '^(?!A fleet)');
 
 /** Gateways run side by side, so that what the machine does, it does to several; but not so many that they fill it. */
-const AT_A_TIME = 3;
+const AT_A_TIME = gateways.some(([name]) => name.startsWith('A fleet') && wanted.test(name)) ? 1 : 3;
 
 async function play(name, scenario) {
   const entrants = gateways.filter(([name, , takesPart]) => takesPart(scenario) && wanted.test(name));

@@ -57,7 +57,6 @@ async function features() {
     upstream,
     limits: limit,
   }));
-  const networks = Array.from({ length: 50_000 }, (_, i) => `11.${i % 250}.${Math.floor(i / 250)}.0/25`);
   const variants = [
     { name: 'Weir' },
     { name: 'through protect, free slots', protect: { concurrency: 100 } },
@@ -71,7 +70,6 @@ async function features() {
     },
     { name: 'the access log on', access_log: 'access.log' },
     { name: '10,000 routes', routes },
-    { name: '50,000 denied networks', route: { deny: { ip: networks } } },
   ];
   const contenders = [];
   for (const { burst, ...settings } of variants) contenders.push({ ...(await weir(service, settings)), burst });

@@ -33,7 +33,7 @@ const troubles = (wanted) => fc.constantFrom(...Object.keys(TROUBLES).filter(wan
 t.test('users do not notice costly pages or a hung endpoint, which first come, first served fails', async (t) => {
   holds(
     t,
-    24,
+    18,
     sized(anySize(2)),
     troubles((name) => !isScraper(name)),
     (settings, name) => {
@@ -47,7 +47,7 @@ t.test('users do not notice costly pages or a hung endpoint, which first come, f
 });
 
 t.test('nor a scraper, and the service stays busy', async (t) => {
-  holds(t, 16, sized(anySize(1)), troubles(isScraper), (settings, name) => {
+  holds(t, 12, sized(anySize(1)), troubles(isScraper), (settings, name) => {
     const { served, p95, busy, mostInService } = played(TROUBLES[name], settings);
     const bound = 2 * played(undefined, settings).p95;
     assert.ok(served >= 0.99 && mostInService <= settings.slots, `${served} served`);

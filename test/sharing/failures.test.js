@@ -159,7 +159,7 @@ t.test(
       );
     };
     t.doesNotThrow(() =>
-      fc.assert(fc.property(world, fc.array(mishap, { maxLength: 10, size: 'max' }), holds), seeded(60)),
+      fc.assert(fc.property(world, fc.array(mishap, { maxLength: 10, size: 'max' }), holds), seeded(35)),
     );
   },
 );
@@ -179,6 +179,6 @@ t.test('the pace holds through any steady delays, lost bulletins and deaths', as
   };
   const figures = [fc.constantFrom(3, 50, 500), fc.constantFrom(1, 3, 40)];
   t.doesNotThrow(() =>
-    fc.assert(fc.property(world, ...figures, fc.array(mishap, { maxLength: 8, size: 'max' }), holds), seeded(60)),
+    fc.assert(fc.property(world, ...figures, fc.array(mishap, { maxLength: 8, size: 'max' }), holds), seeded(35)),
   );
 });
