@@ -54,7 +54,10 @@ export class Retries {
   /** Whether it may be tried again after failing at `target`. If so, that is counted. */
   allow(target: Target, wasSent: boolean): boolean {
     const { pool, failedTargets } = this;
-    if (failedTargets.push(target) > pool.upstream.retries) return false;
+    // A sticky request goes back to a target that dropped it. If that has died, the two failures are one.
+    const isSameFailure =
+      this.permit.affinity && !wasSent && failedTargets.at(-1) === target && !this.unreachable.includes(target);
+    if (!isSameFailure && failedTargets.push(target) > pool.upstream.retries) return false;
     if (!wasSent) this.unreachable.push(target);
     const { availability } = pool.service;
     const available = pool.targets.filter(

@@ -209,7 +209,9 @@ t.test('a sticky request waits for its own target, holds up no other, and moves 
   busy.release();
   await until(() => busy.held.length === 1);
   t.equal(free.seen.length, 5);
-  await weir.logged(({ waited_for }) => waited_for === 'target' || void busy.release());
+  busy.release();
+  await weir.logged(({ waited_for }) => waited_for === 'target');
+  await until(() => busy.held.length === 1);
   await busy.stop();
   t.same(new Set((await Promise.all(replies)).map(({ status }) => status)), new Set([200]));
   t.ok(await weir.settles());
